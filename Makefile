@@ -1,0 +1,35 @@
+PYTHON ?= python3
+# pictologics, the fastest peer, needs Python 3.12.
+PEER_PYTHON ?= python3.12
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/product
+	$(BIN)/hepaflow demo
+
+test: lint
+	PATH="$$(deploy/test-servers.sh):$$PATH" $(BIN)/pytest
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .cache/peers/ready
+	.cache/peers/bin/python -m benchmarks $(ONLY)
+
+.venv/product: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/tools: .venv/product
+	$(BIN)/pip install --quiet --editable ".[dev,pyradiomics]"
+	touch $@
+
+.cache/peers/ready: pyproject.toml benchmarks/peers.txt
+	$(PEER_PYTHON) -m venv .cache/peers
+	.cache/peers/bin/pip install --quiet --editable . --requirement benchmarks/peers.txt
+	touch $@

@@ -1,0 +1,1 @@
+"""hepaflow beside its peers. Run with `make benchmark`."""

@@ -1,0 +1,83 @@
+"""Numba kernels that are compiled once per machine and kept in the user's cache folder."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding
+import numba
+import platformdirs
+
+from workers.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def _cache_folder(package: Path) -> Path:
+    """Name a folder after all of a package's kernels: numba alone misses a change to a callee in another file."""
+    digest = hashlib.sha256(f"{package}{sys.version}{numba.__version__}{llvmlite.binding.get_host_cpu_name()}".encode())
+    for path in [Path(__file__), *sorted(package.glob("*.py"))]:
+        if b"workers.compiled import" in (source := path.read_bytes()) or path.name == "compiled.py":
+            digest.update(source + str(path.stat().st_mtime_ns).encode())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("hepaflow")
+    folder = Path(root, f"{package.name}-{digest.hexdigest()[:16]}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            "cache-unwritable",
+            f"Compiled kernels cannot be kept in {root}: {error.strerror}.",
+            "Set NUMBA_CACHE_DIR to a folder that this user can write to.",
+        ) from error
+    return folder
+
+
+def _folder_of(function: Callable[..., Any]) -> Path:
+    return _cache_folder(Path(function.__code__.co_filename).parent)
+
+
+def _compile(function: Function, fastmath: set[str] | bool) -> Function:
+    # Numba reads its cache folder while decorating, so the user's own kernels keep theirs.
+    config: Any = numba.config
+    theirs, config.CACHE_DIR = config.CACHE_DIR, str(_folder_of(function))
+    try:
+        # Without the GIL, so that a job's lease is renewed while a kernel runs.
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function))
+    finally:
+        config.CACHE_DIR = theirs
+
+
+def kernel(function: Function) -> Function:
+    """Compile with IEEE arithmetic in the order written."""
+    return _compile(function, fastmath=False)
+
+
+def summing_kernel(function: Function) -> Function:
+    """Compile with leave to reorder sums, which lets them use vector registers. Inputs must be finite."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz", "nnan"})
+
+
+def compiled_by(what: str, exercise: Callable[[], object]) -> Callable[[], None]:
+    """Return a function that makes sure the kernels of `exercise`'s package are compiled.
+
+    The first process on a machine says so and calls `exercise`, which must reach every kernel. Others wait for it.
+    """
+    return cache(partial(_compile_once, what, exercise))
+
+
+def _compile_once(what: str, exercise: Callable[[], object]) -> None:
+    done = _folder_of(exercise) / "compiled"
+    if done.exists():
+        return
+    from filelock import FileLock
+
+    with FileLock(done.with_name("lock")):
+        if not done.exists():
+            print(f"Compiling the {what} kernels. This happens once on each machine.", file=sys.stderr, flush=True)
+            exercise()
+            done.touch()

@@ -1,0 +1,18 @@
+"""The one exception for input that cannot be used."""
+
+
+class InputError(ValueError):
+    """Says what is wrong with an input and what to do about it.
+
+    A job stores it as a problem. Its texts reach logs, so those about an image or a mask name neither a path nor a
+    patient.
+    """
+
+    def __init__(self, code: str, reason: str, remedy: str) -> None:
+        super().__init__(code, reason, remedy)
+        self.code = code
+        self.reason = reason
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.remedy}"

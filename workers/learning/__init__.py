@@ -1,0 +1,1 @@
+"""Sparse logistic regression and the statistics that judge it."""

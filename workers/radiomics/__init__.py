@@ -1,0 +1,1 @@
+"""Radiomics features with pyradiomics' names and values."""
