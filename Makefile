@@ -9,7 +9,7 @@ demo: .venv/product
 	$(BIN)/hepaflow demo
 
 test: lint
-	PATH="$$(deploy/test-servers.sh):$$PATH" $(BIN)/pytest
+	servers="$$(deploy/test-servers.sh)" && PATH="$$PATH:$$servers" $(BIN)/pytest
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -34,5 +34,7 @@ def lesion(voxels, shape="ellipsoid", metal=False, seed=0):
 
 def cropped(image, mask, margin):
     inside = np.argwhere(sitk.GetArrayViewFromImage(mask))[:, ::-1]
-    box = tuple(slice(max(int(a) - margin, 0), int(b) + 1 + margin) for a, b in zip(inside.min(0), inside.max(0), strict=True))
+    box = tuple(
+        slice(max(int(a) - margin, 0), int(b) + 1 + margin) for a, b in zip(inside.min(0), inside.max(0), strict=True)
+    )
     return image[box], mask[box]

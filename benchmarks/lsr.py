@@ -52,7 +52,9 @@ def skglm_path(table, labels):
 
 
 def celer_path(table, labels):
-    return celer.celer_path(table, 2.0 * labels - 1, "logreg", alphas=penalties(table, labels), tol=1e-4)[1].T
+    return celer.celer_path(table, 2.0 * labels - 1, "logreg", alphas=penalties(table, labels), tol=1e-4, use_PN=True)[
+        1
+    ].T
 
 
 def objectives(path, table, labels):

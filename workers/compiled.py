@@ -10,11 +10,17 @@ from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
+import numpy as np
 import platformdirs
 
 from workers.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+signed = cast(Callable[[Any], int], np.int64)
+"""Widens a small integer. It also keeps numba from compiling a callee once more for a literal argument."""
+unsigned = cast(Callable[[Any], int], np.uint64)
+"""An unsigned index spares numba's test for a negative one, which would keep a loop from being vectorised."""
 
 
 @cache

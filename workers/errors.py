@@ -1,4 +1,4 @@
-"""The one exception for input that cannot be used."""
+"""Why work cannot be done."""
 
 
 class InputError(ValueError):
@@ -16,3 +16,7 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.reason} {self.remedy}"
+
+
+class PassingError(RuntimeError):
+    """A fault of the moment or of this node, not of the input. Its text is safe to store and to log."""

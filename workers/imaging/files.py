@@ -44,7 +44,9 @@ def _image(source: Source, what: str) -> sitk.Image:
     if image.GetDimension() == 4 and image.GetSize()[3] == 1:
         image = image[:, :, :, 0]
     if image.GetDimension() != 3:
-        raise InputError(f"{what}-unreadable", f"The {what} has {image.GetDimension()} dimensions.", "Give a 3D volume.")
+        raise InputError(
+            f"{what}-unreadable", f"The {what} has {image.GetDimension()} dimensions.", "Give a 3D volume."
+        )
     return image
 
 

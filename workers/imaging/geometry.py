@@ -30,6 +30,10 @@ class Grid:
     def of(cls, image: sitk.Image) -> "Grid":
         return cls(image.GetSize()[::-1], image.GetSpacing()[::-1], image.GetOrigin(), image.GetDirection())
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Grid":
+        return cls(**{name: tuple(values) for name, values in fields.items()})
+
     @cached_property
     def axes(self) -> Array:
         """Rows are the unit vectors of the z, y and x axes."""

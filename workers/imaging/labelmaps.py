@@ -29,14 +29,14 @@ def outline_in(
         return Outline(Grid.of(image), Mask(corner, np.ascontiguousarray(filled)))
 
     values = np.unique(crop[filled])
-    if not (values == np.rint(values)).all() or (segment is None and values.size > _MOST_LABELS):
-        if values.size > 1 or np.isnan(values[0]):
-            raise InputError(
-                "mask-not-labels",
-                f"The mask holds {values.size} different values from {values[0]:g} to {values[-1]:g}, like a "
-                "probability map or an image.",
-                "Threshold it, and check that image and mask are not swapped.",
-            )
+    fractions = values.size > 1 and not (values == np.rint(values)).all()
+    if fractions or np.isnan(values).any() or (segment is None and values.size > _MOST_LABELS):
+        raise InputError(
+            "mask-not-labels",
+            f"The mask holds {values.size} different values from {values[0]:g} to {values[-1]:g}, like a "
+            "probability map or an image.",
+            "Threshold it, and check that image and mask are not swapped.",
+        )
     wanted = fallback if segment is None else segment
     if wanted is not None and (mask := Mask.around(crop == wanted, corner)) and wanted != 0:
         return Outline(Grid.of(image), mask)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.compiled import kernel, summing_kernel
+from workers.compiled import kernel, signed, summing_kernel, unsigned
 
 Floats = NDArray[np.float64]
 
@@ -41,7 +41,7 @@ def _worst(gradient: Floats, theta: Floats, penalty: float) -> float:
     worst = abs(gradient[0])
     for j in range(1, theta.size):
         worst = max(worst, _violation(gradient[j], theta[j], penalty))
-    return worst
+    return float(worst)
 
 
 @kernel
@@ -133,7 +133,7 @@ def _minimise_model(hessian: Floats, gradient: Floats, theta: Floats, penalty: f
 def _solve_on_support(hessian: Floats, slope: Floats, target: Floats, penalty: float) -> None:
     """Go to the model's minimum with the present signs. A weight that reaches zero on the way leaves the support."""
     support = np.empty(target.size, np.int64)
-    m = np.int64(0)
+    m = signed(0)
     for j in range(target.size):
         support[m] = j
         m += (target[j] != 0 or j == 0) and hessian[j, j] > 0
@@ -206,4 +206,4 @@ def mean_and_scale(columns: Floats, member: Floats) -> tuple[Floats, Floats]:
 @kernel
 def gather(columns: Floats, feature: int, samples: NDArray[np.int64], mean: float, scale: float, out: Floats) -> None:
     for i in range(samples.size):
-        out[i] = (columns[feature, np.uint64(samples[i])] - mean) / scale
+        out[i] = (columns[feature, unsigned(samples[i])] - mean) / scale

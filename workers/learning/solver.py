@@ -93,7 +93,7 @@ class Solver:
         """The size of the loss's gradient along every standardised feature."""
         residuals = np.zeros(self._columns.shape[1])
         residuals[self._samples] = self._residuals
-        return np.abs(self._columns @ residuals - self._means * residuals.sum()) / self.scales
+        return np.asarray(np.abs(self._columns @ residuals - self._means * residuals.sum()) / self.scales)
 
     def _advance(self, start: float, penalty: float, tolerance: float) -> Solution:
         known, pull = self._solved[start]
@@ -112,7 +112,9 @@ class Solver:
             if np.delete(pull, keep).max(initial=0) <= penalty + slack:
                 support = np.flatnonzero(weights)
                 # A rough solution is stored under no penalty of its own, so that it only ever serves as a start.
-                solution = Solution(penalty if tolerance == TOLERANCE else math.nan, support, weights[support], intercept)
+                solution = Solution(
+                    penalty if tolerance == TOLERANCE else math.nan, support, weights[support], intercept
+                )
                 self._solved[penalty] = solution, pull
                 return solution
         raise ArithmeticError("LSR's working set did not settle.")
@@ -132,7 +134,9 @@ class Solver:
         wanted[working[staying]] = False
         for row, feature in zip(np.flatnonzero(working < 0).tolist(), np.flatnonzero(wanted).tolist(), strict=True):
             working[row] = feature
-            gather(self._columns, feature, self._samples, self._means[feature], self.scales[feature], self._data[row + 1])
+            gather(
+                self._columns, feature, self._samples, self._means[feature], self.scales[feature], self._data[row + 1]
+            )
         self._working = working
 
     def _minimise(self, theta: Floats, penalty: float, tolerance: float) -> None:

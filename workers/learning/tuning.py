@@ -1,6 +1,7 @@
 """Fitting LSR, with λ chosen by Bayesian optimisation of the cross-validated log-loss."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +70,9 @@ def grouped_folds(labels: Labels, groups: Indices, seed: int, folds: int = FOLDS
 def _search(columns: Columns, labels: Labels, folds: Indices, seed: int) -> Search:
     import optuna
 
-    parts = [(Solver(columns, labels, np.flatnonzero(folds != f)), np.flatnonzero(folds == f)) for f in np.unique(folds)]
+    parts = [
+        (Solver(columns, labels, np.flatnonzero(folds != f)), np.flatnonzero(folds == f)) for f in np.unique(folds)
+    ]
     tried: dict[float, tuple[float, Floats]] = {}
 
     def loss(share: float) -> float:
@@ -85,14 +88,14 @@ def _search(columns: Columns, labels: Labels, folds: Indices, seed: int) -> Sear
     while ladder[-1] > SMALLEST_SHARE and not _turned([loss(share) for share in ladder]):
         ladder.append(max(ladder[-1] / 2, SMALLEST_SHARE))
 
-    space = {"share": optuna.distributions.FloatDistribution(ladder[-1], 1.0, log=True)}
+    space: dict[str, Any] = {"share": optuna.distributions.FloatDistribution(ladder[-1], 1.0, log=True)}
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=0, seed=seed))
         study.add_trials([optuna.create_trial(params={"share": s}, distributions=space, value=loss(s)) for s in ladder])
         for _ in range(TRIALS - len(ladder)):
-            trial = study.ask(dict(space))
+            trial = study.ask(space)
             study.tell(trial, loss(trial.params["share"]))
     finally:
         optuna.logging.set_verbosity(verbosity)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workers.compiled import kernel
+from workers.compiled import kernel, unsigned
 from workers.errors import InputError
 from workers.imaging.geometry import Array
 
@@ -18,12 +18,13 @@ def bin_edges(low: float, high: float, width: float, count: int | None, single: 
             f"Values from {low:g} to {high:g} make {levels:.0f} grey levels; the limit is {MAX_LEVELS}.",
             "Check the image's units, or use wider bins.",
         )
+    precision = np.float32 if single else np.float64
+    first, last = precision(low), precision(high)
     if count is None:
-        edges = np.arange(low - low % width, high + 2 * width, width, dtype=np.float64)
+        edges = np.arange(first - first % width, last + 2 * width, width).astype(np.float64, copy=False)
     else:
-        precision = np.float32 if single else np.float64
         margin = 0.5 if low == high else 0.0
-        edges = np.linspace(precision(low - margin), precision(high + margin), count + 1).astype(np.float64)
+        edges = np.linspace(first - margin, last + margin, count + 1).astype(np.float64)
         edges[-1] += max(1.0, abs(high))
     if edges.size < 2 or not (edges[0] < edges[1] and high < edges[-1]):
         raise InputError(
@@ -52,12 +53,12 @@ def discretise(values: Array, edges: Array, places: Array, levels: Array) -> Arr
     counts = np.zeros(edges.size, np.int64)
     first, per_unit, last = edges[0], 1 / (edges[1] - edges[0]), edges.size - 1
     for v in range(values.size):
-        level = np.uint64(min(int((values[v] - first) * per_unit) + 1, last))
+        level = unsigned(min(int((values[v] - first) * per_unit) + 1, last))
         # The division is a guess, which rounding can leave beside the true bin.
         while values[v] >= edges[level]:
-            level += np.uint64(1)
-        while level > 1 and values[v] < edges[level - np.uint64(1)]:
-            level -= np.uint64(1)
+            level += unsigned(1)
+        while level > 1 and values[v] < edges[level - unsigned(1)]:
+            level -= unsigned(1)
         levels[places[v]] = level
         counts[level] += 1
     while counts[last] == 0:

@@ -5,7 +5,6 @@ import numpy as np
 from workers.compiled import kernel
 from workers.imaging.geometry import Array
 from workers.radiomics.entropy import entropy, term
-
 from workers.radiomics.names import EMPHASES
 
 COUNT = len(EMPHASES)

@@ -60,7 +60,7 @@ def _bands(volume: Volume, mask: Mask, method: Method, as_stored: bool) -> Itera
             core = block[tuple(slice(margin, margin + size) for size in mask.inside.shape)]
             yield view, (core[mask.inside].astype(np.float64, copy=False), single)
         elif view.kind == "Wavelet":
-            smooth, *details = wavelet.bands(block, mask.inside, view.wavelet, single)
+            smooth, *details = wavelet.bands(block, mask, volume.grid.shape, view.wavelet, single)
             yield from ((view, (values, single)) for values in (*details, smooth))
         else:
             image = volume.image() if as_stored else sitk.Cast(volume.image(), sitk.sitkFloat64)
@@ -113,3 +113,9 @@ def _exercise() -> None:
 
 
 ensure_compiled = compiled_by("radiomics", _exercise)
+
+
+def preload() -> None:
+    """Bring every kernel into memory now, rather than on first use."""
+    ensure_compiled()
+    _exercise()

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from workers.compiled import kernel, summing_kernel
+from workers.compiled import kernel, summing_kernel, unsigned
 from workers.imaging.geometry import Array
 from workers.radiomics.entropy import entropy, term
-
 
 _QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 
@@ -51,10 +50,10 @@ def _near_quantiles(values: Array, low: float, high: float) -> tuple[Array, Arra
                 following += 1
         wanted[b] = wanted[following] = 1
     near = np.empty(n + 1)
-    kept = np.uint64(0)
+    kept = unsigned(0)
     for v in range(n):
         near[kept] = values[v]
-        kept += np.uint64(wanted[bucket_of[v]])
+        kept += unsigned(wanted[bucket_of[v]])
     return near[:kept], ranks
 
 
@@ -63,7 +62,7 @@ def _quantile(near: Array, ranks: Array, q: int, n: int) -> float:
     """Linear interpolation, rounded as NumPy rounds it."""
     share = _QUANTILES[q] * (n - 1) % 1
     below, above = near[ranks[q]], near[min(ranks[q] + 1, near.size - 1)]
-    return below + (above - below) * share if share < 0.5 else above - (above - below) * (1 - share)
+    return float(below + (above - below) * share if share < 0.5 else above - (above - below) * (1 - share))
 
 
 @summing_kernel

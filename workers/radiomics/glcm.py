@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from workers.compiled import kernel
+from workers.compiled import kernel, unsigned
 from workers.imaging.geometry import Array
 from workers.radiomics.entropy import entropy, term
-
 from workers.radiomics.names import GLCM
 
 COUNT = len(GLCM)
@@ -31,10 +30,10 @@ def add_glcm(cells: Array, top: int, sums: Array) -> None:
         a, b, count = cells[c, 0], cells[c, 1], cells[c, 2]
         pairs += count
         products += count * a * b
-        by_level[np.uint64(a)] += count
-        by_level[np.uint64(b)] += count
-        by_sum[np.uint64(a + b)] += count
-        by_difference[np.uint64(abs(a - b))] += count
+        by_level[unsigned(a)] += count
+        by_level[unsigned(b)] += count
+        by_sum[unsigned(a + b)] += count
+        by_difference[unsigned(abs(a - b))] += count
         # A pair fills two mirrored cells, or one cell of the diagonal twice.
         entry, copies = (2 * count, 1) if a == b else (count, 2)
         largest = max(largest, entry)

@@ -7,7 +7,7 @@ is `top + k` for the run's k-th continuation, which so counts the runs longer th
 
 import numpy as np
 
-from workers.compiled import kernel
+from workers.compiled import kernel, signed, unsigned
 from workers.imaging.geometry import Array
 from workers.radiomics import emphasis, glcm
 from workers.radiomics.emphasis import add_emphases, put
@@ -46,18 +46,18 @@ def _count(levels: Array, places: Array, lead: int, offset: int, top: int, colum
     column, column_behind = columns[lead:], columns[lead - offset :]
     for v in range(places.size):
         i = places[v]
-        a, b = np.int64(level[i]), np.int64(level_behind[i])
+        a, b = signed(level[i]), signed(level_behind[i])
         # Arithmetic, since in noise a branch would be guessed wrong every other time.
         same = ((a ^ b) - 1) >> 63
-        c = b + ((max(np.int64(column_behind[i]), top) + 1 - b) & same)
+        c = b + ((max(signed(column_behind[i]), top) + 1 - b) & same)
         column[i] = c
-        table[np.uint64(a), np.uint64(c)] += 1
+        table[unsigned(a), unsigned(c)] += 1
 
 
 @kernel
 def _take_pair(table: Array, a: int, b: int, pairs: Array, n: int) -> int:
-    count = np.int64(table[np.uint64(a), np.uint64(b)] + table[np.uint64(b), np.uint64(a)])
-    table[np.uint64(a), np.uint64(b)] = table[np.uint64(b), np.uint64(a)] = 0
+    count = signed(table[unsigned(a), unsigned(b)] + table[unsigned(b), unsigned(a)])
+    table[unsigned(a), unsigned(b)] = table[unsigned(b), unsigned(a)] = 0
     return put(pairs, n, a, b, count)
 
 
@@ -77,18 +77,18 @@ def _line_features(
         _count(levels, places, lead, offsets[d], top, columns, table)
 
         # Empty the table into lists of cells, by way of its cells or of the voxels, whichever are fewer.
-        n_pairs = n_runs = np.int64(0)
+        n_pairs = n_runs = signed(0)
         if top * top < 2 * places.size:
             for a in range(2, top + 1):
                 for b in range(1, a):
                     n_pairs = _take_pair(table, a, b, pairs, n_pairs)
         else:
             for place in places:
-                b = np.int64(columns[lead + place])
+                b = signed(columns[lead + place])
                 if 0 < b <= top:
-                    n_pairs = _take_pair(table, np.int64(levels[lead + place]), b, pairs, n_pairs)
+                    n_pairs = _take_pair(table, signed(levels[lead + place]), b, pairs, n_pairs)
         for a in range(1, top + 1):
-            k = continued = np.int64(0)
+            k = continued = signed(0)
             while table[a, top + k + 1]:
                 k += 1
                 continued += table[a, top + k]
@@ -96,9 +96,9 @@ def _line_features(
             longer = 0
             for length in range(k + 1, 1, -1):
                 n_runs = put(runs, n_runs, a, length, table[a, top + length - 1] - longer)
-                longer = np.int64(table[a, top + length - 1])
+                longer = signed(table[a, top + length - 1])
                 table[a, top + length - 1] = 0
-            n_runs = put(runs, n_runs, a, np.int64(1), counts[a] - continued - longer)
+            n_runs = put(runs, n_runs, a, signed(1), counts[a] - continued - longer)
 
         add_emphases(runs[:n_runs], places.size, tally, glrlm_sums)
         with_runs += 1

@@ -83,7 +83,8 @@ class Layout:
         families = tuple(family for family in chosen if family != "shape")
         blocks = [("original", "shape")] if "shape" in chosen else []
         blocks += [(prefix, family) for prefix in prefixes for family in families]
-        picks, start = {}, 0
+        picks: dict[str, int] = {}
+        start = 0
         for prefix, family in blocks:
             picks |= {f"{prefix}_{family}_{name}": start + FAMILIES[family].index(name) for name in chosen[family]}
             start += len(FAMILIES[family])

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from workers.compiled import kernel
+from workers.compiled import kernel, signed, unsigned
 from workers.imaging.geometry import Array
 from workers.radiomics.region import Region
-
 
 
 def ngtdm_features(region: Region, counts: Array) -> Array:
@@ -20,8 +19,8 @@ def _differences(levels: Array, places: Array, lead: int, offsets: Array, size: 
     for place in places:
         total = count = 0
         for offset in offsets:
-            behind, ahead = levels[np.uint64(lead + place - offset)], levels[np.uint64(lead + place + offset)]
-            total += np.int64(behind + ahead)
+            behind, ahead = levels[unsigned(lead + place - offset)], levels[unsigned(lead + place + offset)]
+            total += signed(behind + ahead)
             count += (behind > 0) + (ahead > 0)
         if count:
             sums[levels[lead + place]] += abs(levels[lead + place] - total / count)

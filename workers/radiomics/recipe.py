@@ -132,12 +132,15 @@ def _parse(text: bytes) -> Any:
             return json.loads(text)
         except ValueError as error:
             raise _invalid(f"The parameter file is not valid JSON: {error}.", "Correct it.") from error
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML(typ="safe").load(text)
     except YAMLError as error:
-        raise _invalid(f"The parameter file is not valid YAML: {' '.join(str(error).split())}", "Correct it.") from error
+        raise _invalid(
+            f"The parameter file is not valid YAML: {' '.join(str(error).split())}", "Correct it."
+        ) from error
 
 
 def _method(params: Params, given: Params) -> Method:
@@ -213,7 +216,9 @@ def _whole(default: int | None, least: int, most: int = 2**31) -> _Setting:
 
 def _numbers(expected: str, lengths: range, accepts: Callable[[float], bool]) -> _Setting:
     return _Setting(
-        None, expected, lambda v: isinstance(v, list) and len(v) in lengths and all(_number(n) and accepts(n) for n in v)
+        None,
+        expected,
+        lambda v: isinstance(v, list) and len(v) in lengths and all(_number(n) and accepts(n) for n in v),
     )
 
 
@@ -260,7 +265,9 @@ _SETTINGS = _VIEW_SETTINGS | {
     "normalizeScale": _positive(1),
     "removeOutliers": _positive(None),
     "resegmentRange": _numbers("one or two numbers", range(1, 3), lambda _: True),
-    "resegmentMode": _Setting("absolute", "absolute, relative or sigma", ["absolute", "relative", "sigma"].__contains__),
+    "resegmentMode": _Setting(
+        "absolute", "absolute, relative or sigma", ["absolute", "relative", "sigma"].__contains__
+    ),
     "resegmentShape": _FLAG,
     "minimumROIDimensions": _whole(2, 1, 3),
     "minimumROISize": _whole(None, 1),

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from workers.compiled import kernel
+from workers.compiled import kernel, unsigned
 from workers.imaging.geometry import Array
 
 DIRECTIONS = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
@@ -26,7 +26,7 @@ class Region:
         self.inside = inside
         self.offsets = DIRECTIONS @ (plane, row, 1)
         self.lead = plane + row + 1
-        self.places = _places(inside, np.count_nonzero(inside))
+        self.places = _places(inside, int(np.count_nonzero(inside)))
         self.stretches = _stretches(self.places)
         self.has_line = _has_line(inside, self.places, DIRECTIONS)
         size = depth * plane + 2 * self.lead
@@ -40,7 +40,7 @@ class Region:
 def _places(inside: Array, count: int) -> Array:
     depth, height, width = inside.shape
     places = np.empty(count + 1, np.uint32)
-    n = np.uint64(0)
+    n = unsigned(0)
     for z in range(depth):
         for y in range(height):
             filled = False
@@ -49,7 +49,7 @@ def _places(inside: Array, count: int) -> Array:
             if filled:
                 for x in range(width):
                     places[n] = (z * (height + 1) + y) * (width + 1) + x
-                    n += np.uint64(inside[z, y, x])
+                    n += unsigned(inside[z, y, x])
     return places[:count]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.compiled import kernel
+from workers.compiled import kernel, unsigned
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Box, Grid, Volume, grown
 from workers.imaging.masks import Mask
@@ -97,7 +97,9 @@ def _read(volume: Volume, axes: list[_Axis], box: Box, taps: int, as_stored: boo
     whole = stored.dtype.kind != "f" or (not as_stored and bool((values == np.rint(values)).all()))
     for axis, part, origin, indices in zip(axes, box, source, nearest, strict=True):
         positions = indices.astype(np.float64) if taps == 1 else axis.positions[part]
-        flat = _interpolate(values.reshape(len(values), -1), positions - origin.start, taps)
+        # ITK starts its recursion from 18 terms. That error would spoil whole numbers, which get all that count.
+        terms = 18 if len(values) > 18 and not whole else 30
+        flat = _interpolate(values.reshape(len(values), -1), positions - origin.start, taps, terms)
         values = flat.reshape(*values.shape[1:], -1)
     # ITK fills what lies beyond the image with zero.
     beyond = [int(indices.searchsorted(size)) for indices, size in zip(nearest, shape, strict=True)]
@@ -123,7 +125,7 @@ def _mirrored(index: int, size: int) -> int:
 
 
 @kernel
-def _interpolate(values: Array, positions: Array, taps: int) -> Array:
+def _interpolate(values: Array, positions: Array, taps: int, terms: int) -> Array:
     """Interpolate (n, rest) along its first axis and return (rest, positions), so that three calls cover a volume."""
     n, rest = values.shape
     indices, weights = np.zeros((positions.size, 4), np.uint64), np.zeros((positions.size, 4))
@@ -146,25 +148,25 @@ def _interpolate(values: Array, positions: Array, taps: int) -> Array:
         width = min(_LANES, rest - first)
         for i in range(n):
             for lane in range(width):
-                lanes[i, lane] = values[i, np.uint64(first + lane)]
+                lanes[i, lane] = values[i, unsigned(first + lane)]
         if taps == 4 and n > 1:
-            _to_coefficients(lanes, width)
+            _to_coefficients(lanes, width, terms)
         for j in range(positions.size):
             a, b, c, d = indices[j, 0], indices[j, 1], indices[j, 2], indices[j, 3]
             wa, wb, wc, wd = weights[j, 0], weights[j, 1], weights[j, 2], weights[j, 3]
             for lane in range(width):
-                out[np.uint64(first + lane), j] = (
+                out[unsigned(first + lane), j] = (
                     wa * lanes[a, lane] + wb * lanes[b, lane] + wc * lanes[c, lane] + wd * lanes[d, lane]
                 )
     return out
 
 
 @kernel
-def _to_coefficients(lanes: Array, width: int) -> None:
+def _to_coefficients(lanes: Array, width: int, terms: int) -> None:
     """Turn samples into cubic B-spline coefficients along the first axis, with mirrored ends (Unser's recursion)."""
     n = len(lanes)
     start, power = np.zeros(width), 6.0
-    for k in range(30):
+    for k in range(terms):
         i = _mirrored(k, n)
         for lane in range(width):
             start[lane] += power * lanes[i, lane]

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from workers.compiled import kernel, summing_kernel
+from workers.compiled import kernel, signed, summing_kernel, unsigned
 from workers.imaging.geometry import Array
 from workers.radiomics.mesh import area_and_volume
-
 
 
 def shape_features(inside: Array, spacing: tuple[float, ...]) -> Array:
@@ -50,7 +49,7 @@ def _survey(padded: Array) -> tuple[Array, Array]:
             for x in range(width - 1):
                 pattern = np.uint8(patterns[x] | patterns[x + 1] << 1)
                 cubes[pattern] += 1
-                filled = np.int64(pattern & 1)
+                filled = signed(pattern & 1)
                 n, xs, squares = n + filled, xs + filled * x, squares + filled * x * x
             for i, along in enumerate((z, y, 0, 1)):
                 for j, across in enumerate((z, y, 0, 1)):
@@ -74,7 +73,7 @@ def _vertices(padded: Array, count: int) -> Array:
                 touched |= padded[z, y, x] | padded[z, y + 1, x] | padded[z + 1, y, x]
             for x in range(width - 1 if touched else 0):
                 for dz, dy, dx in (1, 0, 0), (0, 1, 0), (0, 0, 1):
-                    if padded[z, y, x] != padded[np.uint64(z + dz), np.uint64(y + dy), np.uint64(x + dx)]:
+                    if padded[z, y, x] != padded[unsigned(z + dz), unsigned(y + dy), unsigned(x + dx)]:
                         vertices[n, 0], vertices[n, 1], vertices[n, 2] = 2 * z + dz, 2 * y + dy, 2 * x + dx
                         n += 1
     return vertices
@@ -93,13 +92,13 @@ def _diameters(vertices: Array, shape: Array, spacing: Array) -> tuple[float, fl
         # Only the first and the last vertex of a row can be on the hull.
         ends = np.full((2 * shape[fixed], 2 * shape[across], 2), -1, np.int32)
         for v in range(len(vertices)):
-            plane, row = np.uint64(vertices[v, fixed]), np.uint64(vertices[v, across])
+            plane, row = unsigned(vertices[v, fixed]), unsigned(vertices[v, across])
             if ends[plane, row, 0] < 0:
                 ends[plane, row, 0] = v
             ends[plane, row, 1] = v  # Vertices come in order along every line.
         hull = np.empty(4 * shape[across], np.int32)
         for p in range(len(ends)):
-            n = np.int64(0)
+            n = signed(0)
             for side in range(2):
                 n = _chain(vertices, ends[p], side, across, along, hull, n)
             for h in range(n):
@@ -107,7 +106,7 @@ def _diameters(vertices: Array, shape: Array, spacing: Array) -> tuple[float, fl
             if n:
                 longest[fixed] = max(longest[fixed], _longest_chord(vertices, hull[:n], spacing))
     candidates = np.empty(len(vertices), np.int32)
-    n = np.int64(0)
+    n = signed(0)
     for v in range(len(vertices)):
         candidates[n] = v
         n += planes_won[v] == 7

@@ -5,19 +5,20 @@ from functools import cache
 import numpy as np
 import pywt
 
-from workers.compiled import kernel
+from workers.compiled import kernel, signed, unsigned
 from workers.imaging.geometry import Array, Box, Volume
-
+from workers.imaging.masks import Mask
 
 _SLAB_VOXELS = 1 << 21
 _CHUNK = 512
 
 
 @cache
-def filters(family: str) -> Array:
-    """(2, taps): the low-pass and the high-pass filter."""
-    wavelet = pywt.Wavelet(family)
-    return np.array([wavelet.dec_lo, wavelet.dec_hi])
+def filters(family: str, single: bool = False) -> Array:
+    """(2, taps): the low-pass and the high-pass filter, as impulse responses, rounded as PyWavelets rounds them."""
+    taps = pywt.Wavelet(family).dec_len
+    impulse = np.eye(1, taps, taps // 2, np.float32 if single else np.float64)[0]
+    return np.array(pywt.swt(impulse, family, level=1)[0])
 
 
 def surroundings(volume: Volume, box: Box, taps: int) -> Array:
@@ -33,19 +34,22 @@ def surroundings(volume: Volume, box: Box, taps: int) -> Array:
     in_plane = slice(int(ys.min()), int(ys.max()) + 1), slice(int(xs.min()), int(xs.max()) + 1)
     runs = np.split(zs, np.flatnonzero(np.diff(zs) != 1) + 1)
     planes = np.concatenate([volume.read((slice(int(run[0]), int(run[-1]) + 1), *in_plane)) for run in runs])
-    return planes.take(ys - ys.min(), axis=1).take(xs - xs.min(), axis=2)
+    return np.asarray(planes.take(ys - ys.min(), axis=1).take(xs - xs.min(), axis=2))
 
 
-def bands(block: Array, inside: Array, family: str, single: bool) -> Array:
-    """(8, voxels), in the order of `names.BANDS`: each band's values at the lesion's voxels. `block` comes from `surroundings`."""
-    precision = np.float32 if single else np.float64
-    pair = filters(family).astype(precision)
-    taps = pair.shape[1]
+def bands(block: Array, mask: Mask, shape: tuple[int, ...], family: str, single: bool) -> Array:
+    """(8, voxels): the values of `names.BANDS` at the lesion's voxels. `block` comes from `surroundings`."""
+    pair = filters(family, single)
+    taps, inside = pair.shape[1], mask.inside
+    # Along each axis, the first of the lesion's indices at which a tap reaches beyond the volume's far edge.
+    wrap_z, wrap_y, wrap_x = (
+        size + size % 2 - start - taps // 2 for size, start in zip(shape, mask.corner, strict=True)
+    )
     out = np.empty((8, np.count_nonzero(inside)))
     depth, done = max(_SLAB_VOXELS // block[0].size, 4 * taps), 0
     for z in range(0, len(inside), depth):
-        slab = np.require(block[z : z + depth + taps - 1], precision, "CW")
-        done = _transform(slab, inside[z : z + depth], pair, out, done)
+        slab = np.require(block[z : z + depth + taps - 1], pair.dtype, ("C", "W"))
+        done = _transform(slab, inside[z : z + depth], pair, (wrap_z - z, wrap_y, wrap_x), out, done)
     return out
 
 
@@ -56,11 +60,11 @@ def _filter(source: Array, starts: Array, first: int, last: int, pair: Array, lo
     The taps are summed in order and unfused, since in a flat region the last bit decides the bin.
     """
     for chunk in range(first, last, _CHUNK):
-        begin, end = np.uint64(chunk), np.uint64(min(chunk + _CHUNK, last))
+        begin, end = unsigned(chunk), unsigned(min(chunk + _CHUNK, last))
         for i in range(begin, end):
             low[i] = high[i] = 0
         for k in range(0, starts.size, 2):
-            one, two = np.uint64(starts[k]), np.uint64(starts[k + 1])
+            one, two = unsigned(starts[k]), unsigned(starts[k + 1])
             low_one, low_two, high_one, high_two = pair[0, k], pair[0, k + 1], pair[1, k], pair[1, k + 1]
             for i in range(begin, end):
                 a, b = source[one + i], source[two + i]
@@ -69,7 +73,20 @@ def _filter(source: Array, starts: Array, first: int, last: int, pair: Array, lo
 
 
 @kernel
-def _transform(block: Array, inside: Array, pair: Array, out: Array, done: int) -> int:
+def _refilter(
+    source: Array, starts: Array, first: int, last: int, pair: Array, low: Array, high: Array, wrapped: int
+) -> None:
+    """Filter again with the `wrapped` taps that lie beyond the far edge in reverse order, as PyWavelets sums them."""
+    for i in range(first, last):
+        low[i] = high[i] = 0
+        for k in range(starts.size):
+            tap = wrapped - 1 - k if k < wrapped else k
+            low[i] += pair[0, tap] * source[starts[tap] + i]
+            high[i] += pair[1, tap] * source[starts[tap] + i]
+
+
+@kernel
+def _transform(block: Array, inside: Array, pair: Array, wraps: tuple[int, int, int], out: Array, done: int) -> int:
     """Filter plane by plane, flat, keeping the last `taps` planes in a ring so that all stays in the cache."""
     taps, row = pair.shape[1], block.shape[2]
     area = block.shape[1] * row
@@ -98,20 +115,29 @@ def _transform(block: Array, inside: Array, pair: Array, out: Array, done: int) 
             starts[1, k] = (taps - 1 - k) * row
             starts[2, k] = (plane - k) % taps * area
         _filter(flat, starts[0], first, last + (taps - 1) * row, pair, halves[0], halves[1])
-        slot = starts[2, 0]
+        for x in range(max(wraps[2] + 2, 0), width):
+            for i in range(first + x, last + (taps - 1) * row, row):
+                _refilter(flat, starts[0], i, i + 1, pair, halves[0], halves[1], x - wraps[2] + 1)
         for h in range(2):
-            _filter(halves[h], starts[1], first, last, pair, ring[2 * h, slot:], ring[2 * h + 1, slot:])
+            low, high = ring[2 * h, starts[2, 0] :], ring[2 * h + 1, starts[2, 0] :]
+            _filter(halves[h], starts[1], first, last, pair, low, high)
+            for y in range(max(wraps[1] + 2, first // row), (last - 1) // row + 1):
+                _refilter(halves[h], starts[1], y * row, y * row + width, pair, low, high, y - wraps[1] + 1)
         if z < 0:
             continue
-        n = np.uint64(0)
+        n = unsigned(0)
         for y in range(spans[z, 0] // row, (spans[z, 1] + row - 1) // row):
             for x in range(width):
                 places[n] = y * row + x
-                n += np.uint64(inside[z, y, x])
+                n += unsigned(inside[z, y, x])
         for quarter in range(4):
-            _filter(ring[quarter], starts[2], spans[z, 0], spans[z, 1], pair, halves[0], halves[1])
+            first, last = spans[z, 0], spans[z, 1]
+            if z < wraps[0] + 2:
+                _filter(ring[quarter], starts[2], first, last, pair, halves[0], halves[1])
+            else:
+                _refilter(ring[quarter], starts[2], first, last, pair, halves[0], halves[1], z - wraps[0] + 1)
             low, high = out[2 * quarter, done:], out[2 * quarter + 1, done:]
             for v in range(n):
                 low[v], high[v] = halves[0, places[v]], halves[1, places[v]]
-        done += np.int64(n)
+        done += signed(n)
     return done

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from workers.compiled import kernel
+from workers.compiled import kernel, signed, unsigned
 from workers.imaging.geometry import Array
 from workers.radiomics import emphasis
 from workers.radiomics.emphasis import add_emphases, put
@@ -85,19 +85,21 @@ def _zone_features(
         marks = np.zeros((2, stop - start), np.uint16)
         equal, dependence = marks[0], marks[1]
         for d in range(_NONE):
-            _compare(levels[start:stop], levels[start - back[d] :], levels[start + back[d] :], 1 << d, equal, dependence)
+            _compare(
+                levels[start:stop], levels[start - back[d] :], levels[start + back[d] :], 1 << d, equal, dependence
+            )
         for v in range(stretches[s], stretches[s + 1]):
-            place = places[np.uint64(v)]
-            i = np.uint64(lead + place)
+            place = places[unsigned(v)]
+            i = unsigned(lead + place)
             dependences[levels[i], dependence[place - first]] += 1
             # Offer the voxel a new zone. It takes it by joining itself, when no neighbour is equal.
             zones[i], parent[n], sizes[n], level_of[n] = n, n, 0, levels[i]
-            todo = np.int64(joins[equal[place - first]])
-            zone = zones[np.uint64(lead + place - back[np.uint64(todo & 15)])]
+            todo = signed(joins[equal[place - first]])
+            zone = zones[unsigned(lead + place - back[unsigned(todo & 15)])]
             n = np.uint32(n + (todo == _NONE))
             while todo > 0xFF:
                 todo >>= 4
-                other = zones[np.uint64(lead + place - back[np.uint64(todo & 15)])]
+                other = zones[unsigned(lead + place - back[unsigned(todo & 15)])]
                 if parent[other] != parent[zone]:
                     a, b = _root(parent, zone), _root(parent, other)
                     parent[max(a, b)] = min(a, b)
@@ -105,10 +107,10 @@ def _zone_features(
             zones[i] = zone
             sizes[zone] += 1
 
-    cells = np.empty((max(n, min(voxels, dependences.size)) + 1, 3), np.int64)
+    cells = np.empty((max(signed(n), min(voxels, dependences.size)) + 1, 3), np.int64)
     glszm, gldm = np.zeros(emphasis.COUNT), np.zeros(emphasis.COUNT)
     add_emphases(cells[: _list_zones(parent[:n], sizes, level_of, top, tally, cells)], voxels, tally, glszm)
-    found = np.int64(0)
+    found = signed(0)
     for level in range(1, top + 1):
         for neighbours in range(27):
             found = put(cells, found, level, neighbours + 1, dependences[level, neighbours])
@@ -132,11 +134,11 @@ def _list_zones(parent: Array, sizes: Array, level_of: Array, top: int, tally: A
         if parent[zone] == zone:
             by_level[ends[level_of[zone]]] = sizes[zone]
             ends[level_of[zone]] += 1
-    found = np.int64(0)
+    found = signed(0)
     for level in range(1, top + 1):
         for z in range(ends[level - 1], ends[level]):
             tally[by_level[z]] += 1
         for z in range(ends[level - 1], ends[level]):
-            found = put(cells, found, level, np.int64(by_level[z]), tally[by_level[z]])
+            found = put(cells, found, level, signed(by_level[z]), tally[by_level[z]])
             tally[by_level[z]] = 0
     return found

@@ -1,0 +1,45 @@
+"""Feature vectors in and out of the database."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection, select
+
+from db.rows import batches
+from db.tables import features
+
+_DOUBLES = np.dtype("<f8")
+_INSERT = features.insert()
+
+
+def store_vector(connection: Connection, job_id: int, recipe_id: int, values: list[float], carried: Any) -> None:
+    vector = np.array(values, _DOUBLES).tobytes()
+    row = {"job_id": job_id, "recipe_id": recipe_id, "vector": vector, "carried": carried}
+    connection.execute(_INSERT, row | {"digest": hashlib.sha256(vector).hexdigest()[:32]})
+
+
+def as_values(vector: bytes) -> NDArray[np.float64]:
+    return np.frombuffer(vector, _DOUBLES)
+
+
+def load_table(
+    connection: Connection, recipe_id: int, width: int, rows: Sequence[Sequence[int]]
+) -> NDArray[np.float64]:
+    """A row per lesion, made of the vectors of the extraction jobs that its row in `rows` lists."""
+    table = np.empty((len(rows), len(rows[0]), width))
+    places = defaultdict(list)
+    for row, job_ids in enumerate(rows):
+        for column, job_id in enumerate(job_ids):
+            places[job_id].append((row, column))
+    for batch in batches(list(places)):
+        query = select(features.c.job_id, features.c.vector).where(features.c.recipe_id == recipe_id)
+        for job_id, vector in connection.execute(query.where(features.c.job_id.in_(batch))):
+            for place in places.pop(job_id):
+                table[place] = as_values(vector)
+    if places:
+        raise LookupError(f"{len(places)} feature vectors are absent, or were made under other settings.")
+    return table.reshape(len(rows), -1)

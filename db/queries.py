@@ -1,0 +1,37 @@
+"""Readings of the database that more than one command needs."""
+
+from typing import Any
+
+from sqlalchemy import Select, func, select
+
+from db.tables import features, lesions, outlines, patients, predictions, problems, stacks, studies
+
+CURRENT_PREDICTION = (
+    (predictions.c.lesion_id == lesions.c.id)
+    & (predictions.c.model_id == lesions.c.model_id)
+    & (predictions.c.inputs == lesions.c.inputs)
+)
+
+LIVE_OUTLINES = outlines.join(stacks, (outlines.c.stack_id == stacks.c.id) & ~outlines.c.missing)
+LIVE_FEATURES = LIVE_OUTLINES.join(features, features.c.job_id == outlines.c.job_id)
+
+PATIENT, STUDY, LESION = (
+    table.c.code.label(name)
+    for table, name in ((patients, "patient_id"), (studies, "study_id"), (lesions, "lesion_id"))
+)
+
+
+def listed_problems() -> Select[Any]:
+    """An extraction job's problem is listed once for each lesion and stack that waits on the job."""
+    subject = "lesion " + outlines.c.lesion_id.cast(stacks.c.phase.type) + ", " + stacks.c.phase
+    return (
+        select(func.coalesce(subject, problems.c.subject).label("subject"), *problems.c["code", "reason", "remedy"])
+        .add_columns(PATIENT, STUDY, LESION)
+        .add_columns(func.coalesce(problems.c.file, outlines.c.location["path"].as_string()).label("file"))
+        .select_from(problems)
+        .outerjoin(outlines, (outlines.c.job_id == problems.c.job_id) & ~outlines.c.missing)
+        .outerjoin(stacks, stacks.c.id == outlines.c.stack_id)
+        .outerjoin(lesions, lesions.c.id == func.coalesce(problems.c.lesion_id, outlines.c.lesion_id))
+        .outerjoin(studies, studies.c.id == func.coalesce(problems.c.study_id, lesions.c.study_id))
+        .outerjoin(patients, patients.c.id == studies.c.patient_id)
+    )

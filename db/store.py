@@ -1,0 +1,42 @@
+"""The artifact store: files named by the hash of their content."""
+
+import hashlib
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from db.errors import SetupError
+
+
+@dataclass(frozen=True)
+class ArtifactStore:
+    root: Path
+
+    def put(self, data: bytes, suffix: str) -> str:
+        name = hashlib.sha256(data).hexdigest() + suffix
+        write_atomically(self.path(name), data)
+        return name
+
+    def get(self, name: str) -> bytes:
+        data = self.path(name).read_bytes()
+        if not name.startswith(hashlib.sha256(data).hexdigest()):
+            raise SetupError(f"The artifact {name} is damaged. Restore it from a backup.")
+        return data
+
+    def path(self, name: str) -> Path:
+        return self.root / name[:2] / name
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader sees the whole file or none, even after a crash."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)

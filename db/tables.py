@@ -1,0 +1,280 @@
+"""The schema. A change here needs a migration in `db/migrations/versions`, and `db.schema.REVISION` moved to it."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+# SQLite numbers rows by itself only for the type INTEGER, which has 64 bits there.
+Id = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _id() -> Column[int]:
+    return Column("id", Id, primary_key=True)
+
+
+def _link(name: str, table: str, nullable: bool = False, **options: Any) -> Column[int]:
+    return Column(name, Id, ForeignKey(f"{table}.id"), nullable=nullable, **options)
+
+
+def _needed(name: str, kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
+def _missing() -> Column[bool]:
+    """What vanishes from a source is marked, never deleted."""
+    return _needed("missing", Boolean, default=False)
+
+
+settings = Table("settings", metadata, Column("name", Text, primary_key=True), Column("value", JSON))
+
+# An archive, a manifest, a mask folder or a sheet. Its files are stored relative to `root`.
+sources = Table(
+    "sources",
+    metadata,
+    _id(),
+    _needed("kind", Text),
+    _needed("path", Text),
+    _needed("root", Text),
+    _needed("given_at", Double),
+    UniqueConstraint("kind", "path"),
+)
+
+# `signature` sums the names, sizes and times of a folder's files, so that an unchanged one costs one comparison.
+folders = Table(
+    "folders",
+    metadata,
+    _id(),
+    _link("source_id", "sources"),
+    _needed("path", Text),
+    Column("signature", Text),
+    _needed("files", Integer, default=0),
+    UniqueConstraint("source_id", "path"),
+)
+
+# What the DICOM files of a series share, stored once. `changes` counts changes to its files that await sorting.
+headers = Table(
+    "headers",
+    metadata,
+    _id(),
+    _needed("key", Text, unique=True),
+    _link("source_id", "sources"),
+    _needed("study_key", Text, index=True),
+    _needed("fields", JSON),
+    _needed("changes", Integer, default=0),
+    _needed("changes_sorted", Integer, default=0),
+)
+
+# `stamp` is the size and time at which `record` was read. `outcome` says how the file is used, or why not.
+files = Table(
+    "files",
+    metadata,
+    _id(),
+    _link("folder_id", "folders"),
+    _needed("name", Text),
+    _needed("stamp", Text),
+    _link("header_id", "headers", nullable=True, index=True),
+    Column("record", JSON),
+    _needed("outcome", Text),
+    _missing(),
+    UniqueConstraint("folder_id", "name"),
+)
+
+# In these three tables `code` is the user's identifier. Everything else refers to them by `id`.
+patients = Table("patients", metadata, _id(), _needed("key", Text, unique=True), _needed("code", Text))
+
+studies = Table(
+    "studies",
+    metadata,
+    _id(),
+    _needed("key", Text, unique=True),
+    _link("patient_id", "patients", index=True),
+    _needed("code", Text),
+    Column("accession", Text),
+    Column("date", Text),
+    Column("sex", Text),
+    Column("scanner", Text),
+    Column("protocol", Text),
+)
+
+# `model_id` and `inputs` point at the prediction that is current for the lesion, whether or not it is made yet.
+lesions = Table(
+    "lesions",
+    metadata,
+    _id(),
+    _link("study_id", "studies"),
+    _needed("code", Text),
+    _needed("automatic", Boolean, default=False),
+    _link("model_id", "models", nullable=True),
+    Column("inputs", Text),
+    UniqueConstraint("study_id", "code"),
+)
+
+# `location` says how to read the voxels. `content` changes whenever they may have. `facts` is the phase's evidence.
+stacks = Table(
+    "stacks",
+    metadata,
+    _id(),
+    _link("study_id", "studies"),
+    _needed("key", Text),
+    _link("source_id", "sources"),
+    _needed("location", JSON),
+    _needed("content", Text),
+    _needed("phase", Text),
+    Column("evidence", Text),
+    Column("series_uid", Text),
+    Column("acquisition", Integer),
+    Column("description", Text),
+    Column("slices", Integer),
+    Column("thickness", Double),
+    Column("pass_number", Integer),
+    Column("facts", JSON),
+    _missing(),
+    UniqueConstraint("study_id", "key"),
+)
+
+# A lesion in one stack. With `drawn_on_id` the mask belongs to that other stack, and is carried over.
+outlines = Table(
+    "outlines",
+    metadata,
+    _id(),
+    _link("lesion_id", "lesions"),
+    _link("stack_id", "stacks"),
+    _link("source_id", "sources", nullable=True),
+    _needed("location", JSON),
+    _needed("content", Text),
+    _link("drawn_on_id", "stacks", nullable=True),
+    _link("job_id", "jobs", nullable=True, index=True),
+    _missing(),
+    UniqueConstraint("lesion_id", "stack_id"),
+)
+
+phase_rules = Table("phase_rules", metadata, _id(), _needed("key", Text, unique=True), _needed("phase", Text))
+
+# An empty `lesion_code` labels the study. `origin` names the sheet and the identifier that the label came by.
+labels = Table(
+    "labels",
+    metadata,
+    _id(),
+    _link("study_id", "studies"),
+    _needed("lesion_code", Text),
+    _needed("task", Text),
+    _needed("value", Boolean),
+    _needed("origin", Text),
+    UniqueConstraint("study_id", "lesion_code", "task"),
+)
+
+splits = Table("splits", metadata, _link("patient_id", "patients", primary_key=True), _needed("split", Text))
+
+# Times are seconds on the database's clock.
+jobs = Table(
+    "jobs",
+    metadata,
+    _id(),
+    _needed("key", Text, unique=True),
+    _needed("kind", Text),
+    _needed("queue", Text),
+    _needed("payload", JSON),
+    _needed("state", Text),
+    _needed("attempts", Integer, default=0),
+    _needed("faults", Integer, default=0),
+    _needed("crashes", Integer, default=0),
+    _needed("not_before", Double, default=0),
+    _needed("published_at", Double, default=0),
+    Column("worker", Text),
+    Column("lease_until", Double),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Column("result", JSON),
+    Index(None, "state", "published_at", "id"),
+)
+
+# Extraction settings. `names` is filled by the first extraction, since pyradiomics as the engine cannot say before.
+recipes = Table(
+    "recipes",
+    metadata,
+    _id(),
+    _needed("digest", Text, unique=True),
+    _needed("engine", Text),
+    _needed("method_version", Integer),
+    _needed("params", JSON),
+    Column("names", JSON(none_as_null=True)),
+)
+
+# `vector` is little-endian doubles in the order of the recipe's names. `carried` is a registration's shift and fit.
+features = Table(
+    "features",
+    metadata,
+    _link("job_id", "jobs", primary_key=True),
+    _link("recipe_id", "recipes"),
+    _needed("digest", Text),
+    Column("carried", JSON(none_as_null=True)),
+    _needed("vector", LargeBinary),
+)
+
+# A model's id is its version. `artifact` names its file in the store.
+models = Table(
+    "models",
+    metadata,
+    _id(),
+    _link("job_id", "jobs", unique=True),
+    _needed("task", Text),
+    _needed("kind", Text),
+    _needed("phases", Text),
+    _link("recipe_id", "recipes"),
+    _needed("artifact", Text),
+    _needed("patients", Integer),
+    _needed("kept", Integer),
+    _needed("cv_auc", Double),
+    _needed("standing", Text),
+    _needed("validated", Boolean, default=False),
+    Column("decision", Text),
+)
+
+predictions = Table(
+    "predictions",
+    metadata,
+    _link("lesion_id", "lesions", primary_key=True),
+    _link("model_id", "models", primary_key=True),
+    Column("inputs", Text, primary_key=True),
+    _needed("probability", Double),
+    _needed("call", Boolean),
+)
+
+# Each step replaces the problems in its own `scope`. `subject` uses our ids only; `file` may name a patient.
+problems = Table(
+    "problems",
+    metadata,
+    _id(),
+    _needed("scope", Text, index=True),
+    _needed("subject", Text),
+    _needed("code", Text),
+    _needed("reason", Text),
+    _needed("remedy", Text),
+    _link("study_id", "studies", nullable=True),
+    _link("lesion_id", "lesions", nullable=True),
+    _link("job_id", "jobs", nullable=True),
+    Column("file", Text),
+)

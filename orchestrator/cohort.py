@@ -1,0 +1,96 @@
+"""The lesions that models see: those with features in a named phase, with their labels and splits."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, select
+
+from db.problems import Problem
+from db.tables import features, labels, lesions, outlines, splits, stacks, studies
+from db.words import Task
+from workers.imaging.phases import MODELLED
+
+
+@dataclass
+class Lesion:
+    """`vectors` maps each phase to its extraction job. `label` is None unless it may be learned from or scored."""
+
+    id: int
+    patient_id: int
+    study_id: int
+    split: str | None
+    label: bool | None = None
+    vectors: dict[str, int] = field(default_factory=dict)
+
+    def vectors_in(self, phases: Sequence[str]) -> list[int]:
+        return [self.vectors[phase] for phase in phases]
+
+
+@dataclass(frozen=True)
+class Cohort:
+    lesions: list[Lesion]
+    problems: list[Problem]
+
+    def labelled(self, split: str, phases: Iterable[str] = ()) -> list[Lesion]:
+        needed = set(phases)
+        return [x for x in self.lesions if x.split == split and x.label is not None and x.vectors.keys() >= needed]
+
+
+def patients_by_class(members: Sequence[Lesion]) -> tuple[int, int]:
+    """How many patients have a positive lesion, and how many a negative one."""
+    positive, negative = ({each.patient_id for each in members if each.label is label} for label in (True, False))
+    return len(positive), len(negative)
+
+
+def load_cohort(connection: Connection) -> Cohort:
+    query = (
+        select(*lesions.c["id", "study_id", "code", "automatic"], studies.c.patient_id, splits.c.split)
+        .add_columns(stacks.c.phase, stacks.c.content, features.c.job_id, features.c.digest)
+        .select_from(outlines.join(lesions).join(studies).join(stacks, outlines.c.stack_id == stacks.c.id))
+        .outerjoin(features, features.c.job_id == outlines.c.job_id)
+        .outerjoin(splits, splits.c.patient_id == studies.c.patient_id)
+        .where(~outlines.c.missing)
+        .order_by(studies.c.patient_id, lesions.c.id)
+    )
+    found: dict[int, Lesion] = {}
+    drawn: dict[int, dict[str, Lesion]] = defaultdict(dict)
+    owners: dict[str, int] = {}
+    copies: dict[int, int] = {}
+    for row in connection.execute(query):
+        lesion = found.setdefault(row.id, Lesion(row.id, row.patient_id, row.study_id, row.split))
+        if not row.automatic:
+            drawn[row.study_id][row.code] = lesion
+        if row.job_id is not None:
+            if row.phase in MODELLED:
+                lesion.vectors[row.phase] = row.job_id
+            # Equal features give away the same images even under new UIDs or in another format.
+            for mark in row.content, row.digest:
+                if (owner := owners.setdefault(mark, row.patient_id)) != row.patient_id:
+                    copies[row.id] = owner
+
+    problems = list(_apply_labels(connection, drawn))
+    for lesion_id, owner in copies.items():
+        lesion = found[lesion_id]
+        lesion.label = None
+        reason = f"Its images are also filed under patient {owner}, so it is neither trained on nor scored."
+        remedy = "Give both the same patient id, or remove one."
+        problems.append(Problem(f"lesion {lesion_id}", "same-images", reason, remedy, lesion.study_id, lesion_id))
+    return Cohort([lesion for lesion in found.values() if lesion.vectors], problems)
+
+
+def _apply_labels(connection: Connection, drawn: dict[int, dict[str, Lesion]]) -> Iterable[Problem]:
+    """A study's diagnosis labels a lesion only if it is the only one: an HCC patient's cyst is not HCC."""
+    stored = connection.execute(labels.select().where(labels.c.task == Task.HCC)).all()
+    for row in stored:
+        if lesion := drawn[row.study_id].get(row.lesion_code):
+            lesion.label = row.value
+    for row in stored:
+        own = list(drawn[row.study_id].values())
+        if not row.lesion_code and any(lesion.label is None for lesion in own):
+            if len(own) == 1:
+                own[0].label = row.value
+            else:
+                reason = f"The diagnosis names no lesion, and the study has {len(own)}."
+                remedy = "Add lesion_id to the label sheet, as `hepaflow export lesions` shows it."
+                yield Problem(f"study {row.study_id}", "label-needs-lesion", reason, remedy, row.study_id)

@@ -1,0 +1,55 @@
+"""Announcing queued jobs, a bounded number ahead of the workers, until none is left."""
+
+import time
+
+from db import jobs
+from db.connection import Now
+from db.site import Site
+from db.words import State
+from orchestrator.progress import progress, say
+from orchestrator.queues import Queue
+
+AHEAD = 256
+
+_LOST_AFTER = 2.0
+_PATIENCE = 10.0
+
+
+class Dispatcher:
+    def __init__(self, site: Site, queue: Queue) -> None:
+        self._engine, self._queue = site.engine, queue
+        with site.engine.connect() as connection:
+            self.started_at: float = connection.execute(Now().select()).scalar_one()
+
+    def sweep(self) -> None:
+        jobs.expire(self._engine, self.started_at)
+        waiting = self._queue.length()
+        if waiting <= AHEAD // 2:
+            # If the queue is empty while announced jobs still wait, their messages were lost.
+            announced = jobs.take_for_publishing(self._engine, "cpu", AHEAD - waiting, None if waiting else _LOST_AFTER)
+            if announced:
+                self._queue.publish(announced)
+
+    def drain(self, activity: str) -> None:
+        """Return when no job is queued or running."""
+        total = left = sum(self._open().values())
+        if not total:
+            return
+        began = busy_at = time.monotonic()
+        warned = False
+        with progress(activity, total) as show:
+            while left:
+                self.sweep()
+                time.sleep(min(0.02 + (time.monotonic() - began) / 50, 0.1 if left > 8 else 0.03))
+                counts, before = self._open(), left
+                left = sum(counts.values())
+                show(max(total - left, 0))
+                if left != before or State.RUNNING in counts:
+                    busy_at = time.monotonic()
+                elif not warned and time.monotonic() - busy_at > _PATIENCE and self._queue.length():
+                    say("Jobs are waiting, and no worker takes them. Start one with `hepaflow worker cpu`.")
+                    warned = True
+
+    def _open(self) -> dict[str, int]:
+        with self._engine.connect() as connection:
+            return jobs.count_open(connection)

@@ -1,0 +1,49 @@
+"""Planning the extraction jobs, under the recipe that the workspace has adopted."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, select
+
+from db import jobs
+from db.rows import digest, set_setting, setting, sync, update_by_id
+from db.tables import outlines, recipes, stacks
+from workers.kinds import QUEUES
+from workers.radiomics.recipe import METHOD_VERSION, Engine, Recipe, load_recipe
+
+
+def choose_recipe(connection: Connection, params: Path | None, engine: str | None) -> Recipe:
+    """What is not given stays as the workspace last had it."""
+    kept = connection.execute(recipes.select().where(recipes.c.id == setting(connection, "recipe"))).first()
+    if params is None:
+        return load_recipe(kept and kept.params, engine or (kept.engine if kept else Engine.NATIVE))
+    given = None if params == Path("default") else params
+    return load_recipe(given, engine or (kept.engine if kept else Engine.NATIVE))
+
+
+def adopt_recipe(connection: Connection, recipe: Recipe) -> int:
+    row = {"digest": recipe.digest, "engine": recipe.engine, "method_version": METHOD_VERSION, "params": recipe.params}
+    (recipe_id,) = sync(connection, recipes, ["digest"], [row])
+    set_setting(connection, "recipe", recipe_id)
+    return recipe_id
+
+
+def plan_extractions(connection: Connection, recipe: Recipe, thickest: float) -> None:
+    """One job for each lesion in each stack, keyed by content, so that only what changed is done again."""
+    payload = {"recipe": adopt_recipe(connection, recipe), "thickest": thickest}
+    drawn_on = stacks.alias()
+    query = (
+        select(*outlines.c["id", "job_id", "location", "content"], stacks.c.content, drawn_on.c.content)
+        .join_from(outlines, stacks, outlines.c.stack_id == stacks.c.id)
+        .outerjoin(drawn_on, outlines.c.drawn_on_id == drawn_on.c.id)
+        .where(~outlines.c.missing)
+        .order_by(outlines.c.id)
+    )
+    before, plans = {}, []
+    for outline_id, job_id, location, *contents in connection.execute(query):
+        before[outline_id] = job_id
+        key = digest("extract", recipe.digest, thickest, contents, location.get("segment"), location.get("channel"))
+        plans.append(jobs.Plan(key, payload))
+    job_ids = jobs.plan(connection, "extract", QUEUES["extract"], plans)
+    pairs = zip(before.items(), job_ids, strict=True)
+    update_by_id(connection, outlines, {outline_id: {"job_id": new} for (outline_id, old), new in pairs if new != old})
+    jobs.supersede(connection, "extract", job_ids)

@@ -1,0 +1,1 @@
+"""From what users give (manifests, archives, masks and sheets) to rows in the database."""

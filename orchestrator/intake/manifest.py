@@ -1,0 +1,181 @@
+"""A manifest: one row for each lesion in each phase, with its image and its mask."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from db import tables
+from db.connection import exclusive
+from db.problems import Problem, replace_problems
+from db.rows import digest, mark_missing, sync, update_by_id
+from db.site import Site
+from db.words import SourceKind
+from orchestrator.intake import cells
+from orchestrator.intake.contents import contents
+from orchestrator.intake.labelling import Labelling, Statement, store_statements
+from orchestrator.intake.sheets import Columns, Row, read_sheet
+from orchestrator.workspace import remember_source
+from workers.errors import InputError
+from workers.imaging.phases import Phase
+
+COLUMNS = Columns(
+    {
+        "image": ("image_path", "image_file"),
+        "mask": ("mask_path", "mask_file"),
+        "patient_id": ("patient", "id"),
+        "study_id": ("study",),
+        "lesion_id": ("lesion",),
+        "phase": (),
+        "segment": ("label",),
+        "label_channel": (),
+        "diagnosis": (),
+        "bdtt": (),
+        "split": (),
+    },
+    needed=(("image",), ("mask",)),
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: Row
+    image: str
+    mask: str
+    segment: int | str | None
+    channel: int | None
+    phase: Phase
+    patient_key: str
+    study: str
+    lesion: str
+
+    @property
+    def study_key(self) -> str:
+        return digest(self.patient_key, self.study)
+
+
+def read_manifest(path: Path) -> tuple[list[Entry], list[Problem]]:
+    rows = read_sheet(path, COLUMNS)
+    if not rows:
+        raise InputError("table-unreadable", f"{path.name} has no rows below its header.", "Add one for each lesion.")
+    phased, by_patient = any(row["phase"] for row in rows), any(row["patient_id"] for row in rows)
+    if len({row["phase"] for row in rows}) > 1 and not by_patient and not any(row["study_id"] for row in rows):
+        raise InputError(
+            "table-unreadable", f"{path.name} has phases, but nothing says which belong together.", "Add patient_id."
+        )
+    entries, problems = [], []
+    for row in rows:
+        try:
+            entries.append(_entry(row, path.absolute().parent, phased, by_patient))
+        except InputError as error:
+            problems.append(Problem.of(row.place, error))
+    return list(_with_lesion_codes(entries, phased, problems)), problems
+
+
+def _entry(row: Row, root: Path, phased: bool, by_patient: bool) -> Entry:
+    for column in "image", "mask", *(["patient_id"] if by_patient else []):
+        if not row[column]:
+            raise InputError("value-missing", f"The {column} cell is empty.", "Fill it in, or remove the row.")
+    image, mask = cells.relative_path(row["image"]), cells.relative_path(row["mask"])
+    phase = (cells.phase(row) or Phase.UNKNOWN) if phased else Phase.SINGLE
+    # Without an id, rows are known to be one patient's only by their study or their image.
+    stand_in = ("study", row["study_id"]) if row["study_id"] else ("image", str(root / image))
+    patient_key = digest("id", row["patient_id"]) if by_patient else digest(*stand_in)
+    study = row["study_id"] or ("1" if phased or row["lesion_id"] else image)
+    segment, channel = cells.segment(row), cells.whole_number(row, "label_channel")
+    return Entry(row, image, mask, segment, channel, phase, patient_key, study, row["lesion_id"])
+
+
+def _with_lesion_codes(entries: list[Entry], phased: bool, problems: list[Problem]) -> Iterator[Entry]:
+    """Name the lesions that have no `lesion_id`, and drop the rows that claim the same lesion and phase."""
+    per_phase = Counter((entry.study_key, entry.phase) for entry in entries)
+    crowded = {study for (study, _), count in per_phase.items() if count > 1}
+    claims = defaultdict(list)
+    for entry in entries:
+        by_mask = "#".join(str(part) for part in (entry.mask, entry.channel, entry.segment) if part is not None)
+        lesion = entry.lesion or ("1" if phased and entry.study_key not in crowded else by_mask)
+        claims[
+            entry.study_key, lesion, entry.image if entry.phase in (Phase.UNKNOWN, Phase.IGNORED) else entry.phase
+        ].append(replace(entry, lesion=lesion))
+    for same in claims.values():
+        if len({(entry.image, entry.mask, entry.segment, entry.channel) for entry in same}) == 1:
+            yield from same
+        else:
+            reason = f"{len(same)} rows give different files for the same patient, study, lesion and phase."
+            remedy = "Tell them apart by study_id, lesion_id or phase."
+            problems += (Problem(entry.row.place, "rows-disagree", reason, remedy) for entry in same)
+
+
+def take_manifest(site: Site, path: Path, words: Mapping[str, bool]) -> tuple[int, Labelling]:
+    """Bring the database in line with the manifest. Returns its source's id."""
+    entries, problems = read_manifest(path)
+    with exclusive(site.engine) as connection:
+        source_id = remember_source(connection, SourceKind.MANIFEST, path)
+    content = contents(site, source_id, {file for entry in entries for file in (entry.image, entry.mask)})
+
+    with exclusive(site.engine) as connection:
+        rows = [{"key": entry.patient_key, "code": entry.row["patient_id"]} for entry in entries]
+        patient_ids = sync(connection, tables.patients, ["key"], rows)
+        study_ids = sync(
+            connection,
+            tables.studies,
+            ["key"],
+            [{"key": e.study_key, "patient_id": p, "code": e.study} for e, p in zip(entries, patient_ids, strict=True)],
+        )
+        lesion_ids = sync(
+            connection,
+            tables.lesions,
+            ["study_id", "code"],
+            [{"study_id": s, "code": e.lesion} for e, s in zip(entries, study_ids, strict=True)],
+        )
+        usable = []
+        for entry, study_id, lesion_id in zip(entries, study_ids, lesion_ids, strict=True):
+            found = {what: content[file] for what, file in (("image", entry.image), ("mask", entry.mask))}
+            for what, fault in found.items():
+                if isinstance(fault, InputError):
+                    links = {"study_id": study_id, "lesion_id": lesion_id, "file": getattr(entry, what)}
+                    code, reason = f"{what}-{fault.code}", f"The {what} {fault.reason}"
+                    problems.append(Problem(entry.row.place, code, reason, fault.remedy, **links))
+                    break
+            else:
+                if entry.phase is not Phase.IGNORED:
+                    usable.append((entry, study_id, lesion_id, str(found["image"]), str(found["mask"])))
+        _store_outlines(connection, source_id, usable, set(lesion_ids))
+
+        pairs = zip(entries, patient_ids, study_ids, strict=True)
+        statements = [Statement(e.row, p, s, e.lesion, f"{source_id}") for e, p, s in pairs]
+        labelling = store_statements(connection, statements, words)
+        replace_problems(connection, f"source {source_id}", problems + labelling.problems)
+    return source_id, labelling
+
+
+def _store_outlines(
+    connection: Connection, source_id: int, usable: list[tuple[Entry, int, int, str, str]], named: set[int]
+) -> None:
+    common = {"source_id": source_id, "missing": False}
+    rows = [
+        common
+        | {"study_id": study_id, "key": digest(e.image, e.phase), "location": {"path": e.image}, "content": image}
+        | {"phase": e.phase, "evidence": "manifest"}
+        for e, study_id, _, image, _ in usable
+    ]
+    stack_ids = sync(connection, tables.stacks, ["study_id", "key"], rows)
+    rows = [
+        common
+        | {"lesion_id": lesion_id, "stack_id": stack_id, "content": mask}
+        | {"location": {"path": e.mask, "segment": e.segment, "channel": e.channel}}
+        for (e, _, lesion_id, _, mask), stack_id in zip(usable, stack_ids, strict=True)
+    ]
+    outline_ids = sync(connection, tables.outlines, ["lesion_id", "stack_id"], rows)
+    mark_missing(connection, tables.stacks, tables.stacks.c.source_id == source_id, stack_ids)
+    mark_missing(connection, tables.outlines, tables.outlines.c.source_id == source_id, outline_ids)
+    _yield_to(connection, source_id, named)
+
+
+def _yield_to(connection: Connection, source_id: int, lesion_ids: set[int]) -> None:
+    """A lesion belongs to the manifest that named it last, so that a moved or copied manifest doubles nothing."""
+    outlines = tables.outlines
+    others = connection.execute(outlines.select().where(outlines.c.source_id != source_id, ~outlines.c.missing))
+    update_by_id(connection, outlines, {row.id: {"missing": True} for row in others if row.lesion_id in lesion_ids})

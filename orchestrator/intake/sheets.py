@@ -1,0 +1,138 @@
+"""The one reader of users' tables: CSV in any common dialect, or a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from itertools import islice
+from pathlib import Path
+
+from workers.errors import InputError
+from workers.limits import MAX_TABLE_BYTES, MAX_TABLE_ROWS, check_bytes
+
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+_HEADER_WITHIN = 50
+_GUARDED = re.compile(r"^'(?=[=+\-@])")
+
+Lines = Iterator[list[str]]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A kind of table: each column with its other spellings, best first, and groups that it needs one column of."""
+
+    spellings: Mapping[str, tuple[str, ...]]
+    needed: tuple[tuple[str, ...], ...]
+
+    def find(self, cells: list[str]) -> dict[str, list[int]]:
+        plain = [bare(cell) for cell in cells]
+        found = {}
+        for name, others in self.spellings.items():
+            for spelling in map(bare, (name, *others)):
+                if spelling in plain:
+                    found[name] = [index for index, cell in enumerate(plain) if cell == spelling]
+                    break
+        return found
+
+    def fit(self, cells: list[str]) -> bool:
+        found = self.find(cells)
+        return all(found.keys() & group for group in self.needed)
+
+
+@dataclass(frozen=True)
+class Row:
+    """`place` is where the user finds it. A column that the table lacks reads as empty."""
+
+    place: str
+    cells: dict[str, str]
+
+    def __getitem__(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+
+def bare(text: str) -> str:
+    """Without case, spaces or punctuation: `Patient ID` and `patient_id` are the same."""
+    return re.sub(r"[\W_]", "", text.casefold())
+
+
+def read_sheet(path: Path, columns: Columns) -> list[Row]:
+    """The rows below the header, without the empty ones."""
+    if not path.is_file():
+        raise _unreadable(path, "does not exist", "Check its path.")
+    check_bytes(path, "table", MAX_TABLE_BYTES)
+    spreadsheet = path.suffix.lower() in _SPREADSHEETS
+    tables = []
+    for lines in _worksheets(path) if spreadsheet else _dialects(path):
+        if header := _header(lines, columns):
+            tables.append((header, lines))
+    if not tables:
+        needed = " and ".join(" or ".join(group) for group in columns.needed)
+        raise _unreadable(path, f"has no header row with the columns {needed}", "Add or rename them.")
+    if spreadsheet and len(tables) > 1:
+        raise _unreadable(path, f"has {len(tables)} worksheets with these columns", "Keep the one that is meant.")
+    (number, cells), lines = tables[0]
+    try:
+        return list(_rows(path, lines, number, cells, columns, spreadsheet))
+    except csv.Error as error:
+        raise _unreadable(
+            path, f"is not valid CSV ({error})", "Look for a quotation mark that is not closed."
+        ) from None
+
+
+def _header(lines: Lines, columns: Columns) -> tuple[int, list[str]] | None:
+    try:
+        return next((pair for pair in enumerate(islice(lines, _HEADER_WITHIN), 1) if columns.fit(pair[1])), None)
+    except csv.Error:
+        return None
+
+
+def _rows(path: Path, lines: Lines, start: int, header: list[str], columns: Columns, ragged: bool) -> Iterator[Row]:
+    found = columns.find(header)
+    for name, indices in found.items():
+        if len(indices) > 1:
+            raise _unreadable(path, f"has {len(indices)} columns for {name}", "Keep one.")
+    for number, cells in enumerate(lines, start + 1):
+        if number > MAX_TABLE_ROWS:
+            raise InputError("too-large", f"{path.name} has over {MAX_TABLE_ROWS:,} rows.", "Split it.")
+        if not ragged and any(cell.strip() for cell in cells[len(header) :]):
+            raise _unreadable(
+                path, f"row {number} has more cells than the header", "Quote cells that hold a separator."
+            )
+        values = {name: _GUARDED.sub("", cells[i].strip()) if i < len(cells) else "" for name, (i,) in found.items()}
+        if any(values.values()) and cells != header:
+            yield Row(f"{path.name} row {number}", values)
+
+
+def _dialects(path: Path) -> Iterable[Lines]:
+    from charset_normalizer import from_path
+
+    text = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False).best()
+    if text is None:
+        raise _unreadable(path, "is not text", "Save it as CSV in UTF-8, or as .xlsx.")
+    for separator in ",;\t|":
+        yield csv.reader(io.StringIO(str(text), newline=None), delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _worksheets(path: Path) -> Iterable[Lines]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_path(path)
+        sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+    except CalamineError as error:
+        raise _unreadable(path, f"is not a readable spreadsheet ({error})", "Save it again as .xlsx.") from None
+    return [([_text(cell) for cell in cells] for cells in sheet) for sheet in sheets]
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime):
+        cell = cell.date()
+    return cell.isoformat() if isinstance(cell, date) else str(cell)
+
+
+def _unreadable(path: Path, fault: str, remedy: str) -> InputError:
+    return InputError("table-unreadable", f"{path.name} {fault}.", remedy)

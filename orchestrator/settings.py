@@ -1,0 +1,77 @@
+"""Settings: from options, then HEPAFLOW_* variables, then hepaflow.toml in the workspace."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings.sources import InitSettingsSource
+
+from db.errors import SetupError
+
+DEFAULT_WORKSPACE = Path("hepaflow-workspace")
+
+_PREFIX = "HEPAFLOW_"
+_EXTRA = "Extra inputs are not permitted"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, extra="forbid", env_ignore_empty=True)
+
+    workspace: Path
+    database_url: str | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, repr=False)
+    store: Path | None = None
+    roots: dict[str, str] = {}
+    slots: PositiveInt | None = None
+    params: Path | None = None
+    engine: Literal["native", "pyradiomics"] | None = None
+    max_slice_thickness: PositiveFloat = 7.5
+    labels: dict[str, bool] = {}
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, InitSettingsSource(settings_cls, _from_file(init_settings()["workspace"]))
+
+    @property
+    def slot_count(self) -> int:
+        return self.slots or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+def load_settings(workspace: Path | None, **options: Any) -> Settings:
+    """`options` that are None were not given."""
+    for variable in os.environ:
+        if variable.startswith(_PREFIX) and variable.removeprefix(_PREFIX).lower() not in Settings.model_fields:
+            raise SetupError(f"{variable} is not a setting. The settings are: {', '.join(Settings.model_fields)}.")
+    folder = (workspace or Path(os.environ.get(f"{_PREFIX}WORKSPACE") or DEFAULT_WORKSPACE)).absolute()
+    try:
+        return Settings(workspace=folder, **{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        # Without the values, which may hold a password.
+        faults = (
+            f"{'.'.join(map(str, each['loc']))}: {each['msg']}".replace(_EXTRA, "not a setting")
+            for each in error.errors()
+        )
+        raise SetupError(f"The settings are not valid. {'; '.join(faults)}.") from None
+    except SettingsError as error:
+        raise SetupError(f"The settings are not valid: {error}. Write lists and tables as JSON.") from None
+
+
+def _from_file(workspace: Path) -> dict[str, Any]:
+    path = workspace / "hepaflow.toml"
+    if not path.is_file():
+        return {}
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise SetupError(f"{path} is not valid TOML: {error}.") from None
+    return values | {name: workspace / str(values[name]) for name in ("store", "params") if name in values}

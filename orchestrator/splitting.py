@@ -1,0 +1,31 @@
+"""Giving each newly labelled patient a split, for good."""
+
+from collections import Counter
+
+from sqlalchemy import Connection, Integer, cast, func, select
+
+from db.rows import digest, insert_new
+from db.tables import labels, patients, splits, studies
+from db.words import Split
+
+SHARES = {Split.TRAIN: 0.6, Split.VALIDATION: 0.2, Split.TEST: 0.2}
+
+
+def assign_splits(connection: Connection) -> None:
+    """Deal patients, in an order that owes nothing to their rows, to the split furthest below its share.
+
+    Patients with any positive label are dealt apart from the rest, which balances the splits.
+    """
+    query = (
+        select(patients.c.id, patients.c.key, splits.c.split, func.max(cast(labels.c.value, Integer)).label("positive"))
+        .select_from(labels.join(studies).join(patients).outerjoin(splits))
+        .group_by(patients.c.id, splits.c.split)
+    )
+    labelled = connection.execute(query).all()
+    sizes = Counter((row.positive, row.split) for row in labelled if row.split)
+    new = []
+    for row in sorted((row for row in labelled if not row.split), key=lambda row: digest("split", row.key)):
+        split = min(SHARES, key=lambda each: (sizes[row.positive, each] + 0.5) / SHARES[each])
+        sizes[row.positive, split] += 1
+        new.append({"patient_id": row.id, "split": split})
+    insert_new(connection, splits, new)

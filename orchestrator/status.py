@@ -1,0 +1,85 @@
+"""Where the work stands."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, distinct, func, select
+
+from db import tables
+from db.connection import Now
+from db.jobs import OPEN
+from db.queries import CURRENT_PREDICTION, LIVE_FEATURES, LIVE_OUTLINES, listed_problems
+from db.tables import jobs, lesions, outlines, stacks, studies
+from db.words import State
+from orchestrator.training import champions
+
+_RECENT_SECONDS = 60
+
+
+def stage_counts(connection: Connection) -> dict[str, int]:
+    live = stacks.join(studies, (stacks.c.study_id == studies.c.id) & ~stacks.c.missing)
+    queries = {
+        "patients": select(func.count(distinct(studies.c.patient_id))).select_from(live),
+        "studies": select(func.count(distinct(studies.c.id))).select_from(live),
+        "stacks": select(func.count()).select_from(live),
+        "lesions": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_OUTLINES),
+        "extracted": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_FEATURES),
+        "predicted": select(func.count()).select_from(lesions.join(tables.predictions, CURRENT_PREDICTION)),
+    }
+    return {name: connection.execute(query).scalar_one() for name, query in queries.items()}
+
+
+def status(connection: Connection) -> dict[str, Any]:
+    def tally(column: Any, *conditions: Any) -> dict[str, int]:
+        query = select(column, func.count()).where(*conditions).group_by(column).order_by(column)
+        return dict(connection.execute(query).all())
+
+    by_kind: dict[str, dict[str, int]] = {}
+    for kind, state, count in connection.execute(
+        select(jobs.c.kind, jobs.c.state, func.count()).group_by(jobs.c.kind, jobs.c.state)
+    ):
+        by_kind.setdefault(kind, {})[state] = count
+    return {
+        "counts": stage_counts(connection),
+        "splits": tally(tables.splits.c.split),
+        "jobs": by_kind,
+        "queues": tally(jobs.c.queue, jobs.c.state == State.QUEUED),
+        "workers": tally(jobs.c.worker, jobs.c.state == State.RUNNING, jobs.c.lease_until > Now()),
+        "problems": tally(listed_problems().subquery().c.code),
+        "champions": [
+            {"model": row.kind, "version": row.id, "phases": row.phases, "validated": row.validated}
+            for row in champions(connection)
+        ],
+        "seconds_left": _seconds_left(connection),
+    }
+
+
+def _seconds_left(connection: Connection) -> int | None:
+    """At the pace of the last minute. None if nothing has ended in it."""
+    left = connection.execute(select(func.count()).where(OPEN)).scalar_one()
+    if not left:
+        return 0
+    recent = select(func.count(), Now() - func.min(jobs.c.started_at)).where(
+        jobs.c.finished_at > Now() - _RECENT_SECONDS
+    )
+    ended, seconds = connection.execute(recent).one()
+    return round(left * seconds / ended) if ended else None
+
+
+def status_lines(facts: dict[str, Any]) -> Iterator[str]:
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
+
+    yield f"Counts: {listed(facts['counts'])}"
+    yield f"Patients by split: {listed(facts['splits'])}"
+    for kind, states in facts["jobs"].items():
+        yield f"Jobs to {kind}: {listed(states)}"
+    yield f"Waiting, by queue: {listed(facts['queues'])}"
+    yield f"Running, by worker: {listed(facts['workers'])}"
+    yield f"Problems: {listed(facts['problems'])}"
+    for model in facts["champions"]:
+        mark = "" if model["validated"] else " (unvalidated)"
+        yield f"Champion: {model['model']} version {model['version']}, {model['phases']}{mark}"
+    if (left := facts["seconds_left"]) != 0:
+        yield f"Time left: {'unknown, since no job has ended lately' if left is None else timedelta(seconds=left)}"

@@ -1,0 +1,47 @@
+"""The Celery application. A message holds a job's id and nothing else."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from celery import Celery
+
+from workers.kinds import QUEUES
+
+MEMORY = "memory://"
+
+
+def make_app(broker_url: str) -> Celery:
+    app = Celery("hepaflow", broker=broker_url, set_as_current=False, fixups=[])
+    # Early acknowledgement and no result backend: leases in the database decide what runs again.
+    app.conf.update(
+        task_ignore_result=True,
+        task_default_queue="cpu",
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        worker_proc_alive_timeout=60,
+    )
+    if broker_url == MEMORY:
+        app.conf.update(
+            broker_transport_options={"polling_interval": 0.01},
+            worker_prefetch_multiplier=0,
+            worker_enable_remote_control=False,
+        )
+    else:
+        app.conf.update(
+            broker_transport_options={"socket_timeout": 30, "socket_connect_timeout": 10, "socket_keepalive": True},
+            worker_prefetch_multiplier=1,
+            worker_disable_prefetch=True,
+            worker_send_task_events=True,
+        )
+    return app
+
+
+def task_name(kind: str) -> str:
+    return f"hepaflow.{kind}"
+
+
+def publish(app: Celery, announced: Iterable[Any]) -> None:
+    """Announce each (job id, kind) on its kind's queue."""
+    with app.producer_or_acquire() as producer:
+        for job_id, kind in announced:
+            app.send_task(task_name(kind), (job_id,), queue=QUEUES[kind], producer=producer, ignore_result=True)

@@ -1,0 +1,110 @@
+"""A DICOM stack as a volume whose slices are decoded when first needed."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom.pixels import pixel_array
+
+from workers.errors import InputError
+from workers.imaging.geometry import Array, Box, Grid, Volume
+from workers.imaging.headers import parsing, read_header
+from workers.imaging.stacks import LEAST_SLICES, Slice, Stack, sort_series
+
+_AIR = -1024
+
+
+def describe(stack: Stack) -> dict[str, Any]:
+    """All that `volume_of` needs, as plain data."""
+    return {
+        "grid": asdict(stack.grid()),
+        "slices": [[each.path, each.frame.number, each.frame.slope, each.frame.intercept] for each in stack.slices],
+        "padding": stack.header.padding,
+    }
+
+
+def volume_of(description: dict[str, Any], root: Path) -> Volume:
+    grid, slices, padding = Grid.from_json(description["grid"]), description["slices"], description["padding"]
+    whole = all(slope.is_integer() and intercept.is_integer() for _, _, slope, intercept in slices)
+
+    @cache
+    def stored(z: int) -> Array:
+        pixels = decode(root / slices[z][0], slices[z][1])
+        if pixels.shape != grid.shape[1:]:
+            raise InputError("file-unreadable", "A slice is not of the size in its header.", "Export the series again.")
+        return pixels
+
+    def read(box: Box) -> Array:
+        out = np.empty([part.stop - part.start for part in box], np.int32 if whole else np.float64)
+        for plane, z in zip(out, range(box[0].start, box[0].stop), strict=True):
+            pixels, (_, _, slope, intercept) = stored(z)[box[1:]], slices[z]
+            plane[:] = pixels * slope + intercept
+            if padding is not None and padding * slope + intercept < _AIR:
+                plane[pixels == padding] = _AIR
+        return out
+
+    return Volume(grid, read)
+
+
+def decode(path: Path, frame: int) -> Array:
+    with parsing():
+        dataset = None
+        with path.open("rb") as file:
+            if file.read(132)[128:] != b"DICM":
+                dataset = pydicom.dcmread(path, force=True)
+                dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+            elif b"1.2.840.10008.1.2.1.99" in file.read(512):
+                dataset = pydicom.dcmread(path)  # Deflated as a whole, so its pixels cannot be sought.
+        return np.asarray(pixel_array(dataset or path, index=frame))
+
+
+def without_copies(slices: Iterable[Slice], root: Path) -> tuple[list[Slice], list[Slice], list[Slice]]:
+    """The first of each instance; its further copies; and those of the copies whose pixels differ."""
+    first: dict[object, Slice] = {}
+    copies, differing = [], []
+    for each in sorted(slices, key=lambda each: each.path):
+        frame = each.frame
+        original = first.setdefault((frame.sop_uid or each.path, frame.number, frame.position), each)
+        if original is not each:
+            copies.append(each)
+            if not _same_pixels(original, each, root):
+                differing.append(each)
+    return list(first.values()), copies, differing
+
+
+def _same_pixels(one: Slice, other: Slice, root: Path) -> bool:
+    a, b = (decode(root / s.path, s.frame.number) * s.frame.slope + s.frame.intercept for s in (one, other))
+    return np.array_equal(a, b)
+
+
+def copies_differ() -> InputError:
+    return InputError(
+        "copies-differ", "Two files hold the same instance with different pixels.", "Remove the wrong one."
+    )
+
+
+def open_series(path: Path, what: str) -> Volume:
+    """The one stack in a folder, or in a multi-frame file."""
+    root = path if path.is_dir() else path.parent
+    series: dict[str, list[Slice]] = defaultdict(list)
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        if file.is_file() and (found := read_header(file)) and found[0].modality != "SEG":
+            series[found[0].series_uid] += [Slice(file.name, found[0], frame) for frame in found[1]]
+    stacks = []
+    for slices in series.values():
+        kept, _, differing = without_copies(slices, root)
+        if differing:
+            raise copies_differ()
+        stacks += sort_series(kept)[0]
+    if len(stacks) != 1:
+        raise InputError(
+            f"{what}-unreadable",
+            f"The {what}'s folder holds {len(stacks)} DICOM stacks of {LEAST_SLICES} or more slices.",
+            "Give a folder with one pass of one series, or run on the whole archive.",
+        )
+    return volume_of(describe(stacks[0]), root)

@@ -1,0 +1,60 @@
+"""Opening the stacks, masks and recipes that the database describes."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Engine, bindparam, select
+
+from db import tables
+from db.site import Site
+from workers import fingerprints
+from workers.errors import PassingError
+from workers.imaging.files import open_outline, open_volume
+from workers.imaging.geometry import Volume
+from workers.imaging.masks import Outline
+from workers.radiomics.recipe import Recipe, load_recipe
+
+_STACK = select(*tables.stacks.c["source_id", "location", "content"]).where(tables.stacks.c.id == bindparam("stack"))
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where a stack or a mask is, and what it held when it was planned on."""
+
+    source_id: int
+    location: dict[str, Any]
+    content: str
+
+    def path(self, site: Site) -> Path:
+        path = site.local(site.root(self.source_id) / self.location["path"])
+        if fingerprints.content(path) != self.content:
+            raise PassingError("A file changed after the job was planned.")
+        return path
+
+
+def stored_stack(site: Site, stack_id: int) -> Stored:
+    with site.engine.connect() as connection:
+        return Stored(*connection.execute(_STACK, {"stack": stack_id}).one())
+
+
+def open_stack(site: Site, stack: Stored) -> Volume:
+    return open_volume(stack.path(site))
+
+
+def open_mask(site: Site, mask: Stored, recipe: Recipe) -> Outline:
+    segment, channel = mask.location["segment"], mask.location.get("channel")
+    return open_outline(
+        mask.path(site), recipe.label if segment is None else segment, recipe.channel if channel is None else channel
+    )
+
+
+@lru_cache(maxsize=8)
+def stored_recipe(engine: Engine, recipe_id: int) -> Recipe:
+    with engine.connect() as connection:
+        row = connection.execute(tables.recipes.select().where(tables.recipes.c.id == recipe_id)).one()
+    recipe = load_recipe(row.params, row.engine)
+    if recipe.digest != row.digest:
+        raise PassingError("This node computes features by another method version. Upgrade all nodes together.")
+    return recipe

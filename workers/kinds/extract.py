@@ -1,0 +1,65 @@
+"""The features of one lesion in one stack."""
+
+from sqlalchemy import Connection, bindparam, select
+
+from db.features import store_vector
+from db.jobs import Job, Store
+from db.site import Site
+from db.tables import outlines, recipes
+from workers.errors import InputError, PassingError
+from workers.imaging.geometry import Grid
+from workers.inputs import Stored, open_mask, open_stack, stored_recipe, stored_stack
+from workers.radiomics.api import measure
+
+# The job holds no path: it asks where its input is now, so a file may be renamed while the job waits.
+_OUTLINE = (
+    select(*outlines.c["source_id", "location", "content", "stack_id", "drawn_on_id"])
+    .where(outlines.c.job_id == bindparam("job"), ~outlines.c.missing)
+    .limit(1)
+)
+_names_checked: set[tuple[object, ...]] = set()
+
+
+def run(site: Site, job: Job) -> Store:
+    recipe_id = job.payload["recipe"]
+    recipe = stored_recipe(site.engine, recipe_id)
+    with site.engine.connect() as connection:
+        row = connection.execute(_OUTLINE, {"job": job.id}).first()
+    if row is None:
+        raise PassingError("Its lesion is no longer in the source.")
+    volume = open_stack(site, stored_stack(site, row.stack_id))
+    _check_thickness(volume.grid, job.payload["thickest"])
+    outline = open_mask(site, Stored(row.source_id, row.location, row.content), recipe)
+    features = measure(volume, outline, recipe)
+    _check_names(site, recipe_id, list(features))
+
+    def store(connection: Connection) -> None:
+        store_vector(connection, job.id, recipe_id, list(features.values()), None)
+
+    return store
+
+
+def _check_thickness(grid: Grid, thickest: float) -> None:
+    if max(grid.spacing) > thickest + 1e-3:
+        raise InputError(
+            "slices-too-thick",
+            f"The slices are {max(grid.spacing):.3g} mm apart; the limit is {thickest:g} mm.",
+            "Export thinner slices, or raise max_slice_thickness in hepaflow.toml.",
+        )
+
+
+def _check_names(site: Site, recipe_id: int, names: list[str]) -> None:
+    """All of a recipe's vectors must mean the same. pyradiomics drops a filter that a small image cannot take."""
+    if (key := (site.engine, recipe_id, *names)) in _names_checked:
+        return
+    with site.engine.begin() as connection:
+        this = recipes.c.id == recipe_id
+        connection.execute(recipes.update().where(this, recipes.c.names.is_(None)).values(names=names))
+        expected = connection.execute(select(recipes.c.names).where(this)).scalar_one()
+    if names != expected:
+        raise InputError(
+            "features-mismatch",
+            f"The engine gave {len(names)} features for this lesion and {len(expected)} for others.",
+            "Raise padDistance, so that every filter fits every lesion.",
+        )
+    _names_checked.add(key)

@@ -1,0 +1,65 @@
+"""Training one LSR on the lesions that the job lists, which all belong to `train` patients."""
+
+from importlib.metadata import version
+
+import numpy as np
+from sqlalchemy import Connection
+
+from db.features import load_table
+from db.jobs import Job, Store
+from db.site import Site
+from db.tables import models, recipes
+from db.words import Standing
+from workers.learning.model import LSRModel, logistic
+from workers.learning.statistics import auc, best_threshold
+from workers.learning.tuning import FOLDS, fit_lsr
+
+
+def run(site: Site, job: Job) -> Store:
+    phases = job.payload["phases"]
+    patients, labels, vectors = zip(*job.payload["lesions"], strict=True)
+    with site.engine.connect() as connection:
+        recipe = connection.execute(recipes.select().where(recipes.c.id == job.payload["recipe"])).one()
+        table = load_table(connection, recipe.id, len(recipe.names), vectors)
+    truth = np.array(labels, bool)
+    fit = fit_lsr(table, truth, np.array(patients), penalty=None)
+    assert fit.search
+    out_of_fold = logistic(fit.search.out_of_fold)
+    model = LSRModel(
+        recipe=recipe.digest,
+        features=[
+            [phases[column // len(recipe.names)], recipe.names[column % len(recipe.names)]] for column in fit.support
+        ],
+        means=fit.means.tolist(),
+        scales=fit.scales.tolist(),
+        weights=fit.weights.tolist(),
+        intercept=fit.intercept,
+        threshold=best_threshold(truth, out_of_fold),
+        settings={
+            "hepaflow": version("hepaflow"),
+            "phases": phases,
+            "engine": recipe.engine,
+            "method_version": recipe.method_version,
+            "params": recipe.params,
+            "penalty": fit.penalty,
+            "folds": FOLDS,
+            "search": {"share_of_largest_penalty": fit.search.shares, "log_loss": fit.search.losses},
+        },
+    )
+    row = {
+        "job_id": job.id,
+        "task": job.payload["task"],
+        "kind": "lsr",
+        "phases": "+".join(phases),
+        "recipe_id": recipe.id,
+        "artifact": site.store.put(model.to_bytes(), ".json"),
+        "patients": len(set(patients)),
+        "kept": len(model.weights),
+        "cv_auc": auc(truth, out_of_fold),
+        "standing": Standing.CHALLENGER,
+    }
+
+    def store(connection: Connection) -> None:
+        connection.execute(models.insert(), row)
+
+    return store
