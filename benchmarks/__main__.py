@@ -9,6 +9,8 @@ for variable in "OMP", "OPENBLAS", "NUMBA", "PICTOLOGICS":
 os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = "1"
 os.environ["PICTOLOGICS_DISABLE_WARMUP"] = "1"  # It then compiles what we call, in the untimed first call.
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 SECTIONS = ("features", "resampled", "lsr", "commands", "growth")
 
 for section in sys.argv[1:] or SECTIONS:

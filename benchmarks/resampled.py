@@ -1,20 +1,16 @@
 """The default 788 features on a 1 mm grid, for real liver tumours, beside pyradiomics."""
 
-import logging
 from functools import partial
-
-from radiomics.featureextractor import RadiomicsFeatureExtractor
 
 import hepaflow
 from benchmarks.lesions import cropped
+from benchmarks.peer_run import extractor_for
 from benchmarks.timing import duration, header, race, row, verdict
 from tests.public import REFERENCE, case
 
 
 def main():
-    logging.getLogger("radiomics").setLevel(logging.ERROR)
-    extractor = RadiomicsFeatureExtractor(str(REFERENCE / "ct.yaml"))
-    extractor.settings["additionalInfo"] = False
+    extractor = extractor_for(REFERENCE / "ct.yaml")
     header("Tumour", "hepaflow", "pyradiomics", "Ratio", "pyradiomics on a crop", "Ratio")
     for name in "ircadb-17/livertumor1", "ircadb-17/livertumor2", "hcc-007/acquisition-3":
         image, mask = case(name)

@@ -1,6 +1,11 @@
 """Timing rivals in turns, and printing the results."""
 
+import os
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 
 def race(*rivals, seconds=3.0, warm=True):
@@ -32,3 +37,19 @@ def duration(seconds):
 
 def verdict(ratio, target):
     return f"{ratio:.1f}×" + ("" if ratio >= target else f" (misses {target}×)")
+
+
+def command(*arguments, **variables):
+    """A function that runs a whole process. A bare name is a program of this environment."""
+    line = [Path(sys.executable).with_name(arguments[0]), *arguments[1:]]
+    return lambda: subprocess.run(list(map(str, line)), env=os.environ | variables, check=True, capture_output=True)
+
+
+def fresh_run(*arguments):
+    """A function that calls `hepaflow run` in a new workspace."""
+
+    def run():
+        with tempfile.TemporaryDirectory() as workspace:
+            command("hepaflow", "run", *arguments, "--slots", 2, "--workspace", workspace)()
+
+    return run

@@ -1,13 +1,14 @@
 """The command line. Each command imports what it needs when called, which keeps `--help` and `extract` quick."""
 
+import gc
 import json
 import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from db.errors import SetupError
 from orchestrator.progress import counted, say
@@ -15,161 +16,181 @@ from workers.errors import InputError
 from workers.threads import ONE_THREAD
 
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
     from orchestrator.settings import Settings
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-jobs_app = typer.Typer(no_args_is_help=True, help="Look at jobs, or try them again.")
-app.add_typer(jobs_app, name="jobs")
+EXPORTS = ("predictions", "features", "problems", "lesions", "stacks", "models", "jobs")
 
-Workspace = Annotated[Path | None, typer.Option(help="The workspace's folder. [default: hepaflow-workspace]")]
-Params = Annotated[Path | None, typer.Option(help="A pyradiomics parameter file, YAML or JSON.")]
-EngineName = Annotated[Literal["native", "pyradiomics"] | None, typer.Option(help="What computes the features.")]
-Slots = Annotated[int | None, typer.Option(help="Jobs to run at once. [default: one per core]")]
-What = Literal["predictions", "features", "problems", "lesions", "stacks", "models", "jobs"]
+PATH = click.Path(path_type=Path)
 
 
-@app.callback()
-def options(context: typer.Context, workspace: Workspace = None) -> None:
-    """Radiomics and sparse logistic regression over a liver CT archive. Research software, not a medical device."""
-    context.obj = workspace
+def _note_workspace(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
+    context.meta["workspace"] = folder or context.meta.get("workspace")
 
 
-def _settings(context: typer.Context, workspace: Path | None, **given: Any) -> "Settings":
+workspace_option = click.option(
+    "--workspace", type=PATH, expose_value=False, callback=_note_workspace, help="The workspace's folder."
+)
+params_option = click.option("--params", type=PATH, help="A pyradiomics parameter file, YAML or JSON.")
+engine_option = click.option("--engine", type=click.Choice(["native", "pyradiomics"]), help="What computes features.")
+slots_option = click.option("--slots", type=click.IntRange(1), help="Jobs to run at once. [default: one per core]")
+
+
+def _settings(**given: Any) -> "Settings":
     from orchestrator.settings import load_settings
 
-    return load_settings(workspace or context.obj, **given)
+    return load_settings(click.get_current_context().meta["workspace"], **given)
 
 
-@app.command()
-def demo(
-    context: typer.Context,
-    workspace: Annotated[Path | None, typer.Option(help="An empty folder. [default: hepaflow-demo]")] = None,
-    patients: Annotated[int, typer.Option(min=1, max=100_000, help="How many phantoms to make.")] = 120,
-) -> None:
+def _database() -> "Engine":
+    from orchestrator.workspace import open_site
+
+    return open_site(_settings()).engine
+
+
+@click.group(context_settings={"max_content_width": 120})
+@workspace_option
+@click.version_option(package_name="hepaflow")
+def cli() -> None:
+    """Radiomics and sparse logistic regression over a liver CT archive. Research software, not a medical device."""
+
+
+@cli.command()
+@click.option("--patients", type=click.IntRange(1, 9999), default=120, show_default=True, help="Phantoms to make.")
+@workspace_option
+def demo(patients: int) -> None:
     """Make a synthetic archive and run everything on it, in a workspace of its own."""
     from orchestrator.demo import run_demo
 
-    run_demo(workspace or context.obj or Path(os.environ.get("HEPAFLOW_WORKSPACE") or "hepaflow-demo"), patients)
+    given = click.get_current_context().meta["workspace"] or os.environ.get("HEPAFLOW_WORKSPACE")
+    run_demo(Path(given or "hepaflow-demo"), patients)
 
 
-@app.command()
-def run(
-    context: typer.Context,
-    source: Annotated[Path, typer.Argument(help="A manifest of images and masks.")],
-    params: Params = None,
-    engine: EngineName = None,
-    slots: Slots = None,
-    workspace: Workspace = None,
-) -> None:
-    """Extract features, train what has no champion, and predict."""
+@cli.command()
+@click.argument("source", type=PATH)
+@params_option
+@engine_option
+@slots_option
+@workspace_option
+def run(source: Path, **options: Any) -> None:
+    """Extract features from a manifest, train what has no champion, and predict."""
     from orchestrator import commands
 
-    commands.run(_settings(context, workspace, params=params, engine=engine, slots=slots), source)
+    commands.run(_settings(**options), source)
 
 
-@app.command()
-def train(
-    context: typer.Context, model: Annotated[Literal["lsr"], typer.Argument()], workspace: Workspace = None
-) -> None:
-    """Train a challenger on today's labels. It replaces the champion if the validation patients allow."""
+@cli.command()
+@click.argument("model", type=click.Choice(["lsr"]), expose_value=False)
+@workspace_option
+def train() -> None:
+    """Train a challenger, which replaces the champion if the validation patients allow."""
     from orchestrator import commands
 
-    commands.train(_settings(context, workspace))
+    commands.train(_settings())
 
 
-@app.command()
-def predict(context: typer.Context, workspace: Workspace = None) -> None:
+@cli.command()
+@workspace_option
+def predict() -> None:
     """Give each lesion that lacks one a prediction from its champion."""
     from orchestrator import commands
 
-    commands.predict(_settings(context, workspace))
+    commands.predict(_settings())
 
 
-@app.command()
-def status(
-    context: typer.Context,
-    as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
-    workspace: Workspace = None,
-) -> None:
-    """Counts by stage, queues, workers, problems and time left."""
+@cli.command()
+@click.option("--json", "as_json", is_flag=True, help="For programs.")
+@workspace_option
+def status(as_json: bool) -> None:
+    """Show counts by stage, queues, workers, problems and time left."""
     from orchestrator.status import status, status_lines
-    from orchestrator.workspace import open_site
 
-    with open_site(_settings(context, workspace)).engine.connect() as connection:
+    with _database().connect() as connection:
         facts = status(connection)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(status_lines(facts)))
 
 
-@app.command()
-def export(
-    context: typer.Context,
-    what: What,
-    out: Annotated[Path | None, typer.Option(help="A .csv, .xlsx or .parquet file. [default: CSV on output]")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Also earlier predictions and vanished stacks.")] = False,
-    workspace: Workspace = None,
-) -> None:
+@cli.command()
+@click.argument("what", type=click.Choice(EXPORTS))
+@click.option("--out", type=PATH, help="A .csv, .xlsx or .parquet file. [default: CSV on standard output]")
+@click.option("--all", "everything", is_flag=True, help="Also earlier predictions, and stacks that have vanished.")
+@workspace_option
+def export(what: str, out: Path | None, everything: bool) -> None:
     """Write a table of results."""
-    from orchestrator.exports import EXPORTS
-    from orchestrator.workspace import open_site
+    from orchestrator.exports import TABLES
     from orchestrator.writers import write_csv, write_file
 
-    with open_site(_settings(context, workspace)).engine.connect() as connection:
-        table = EXPORTS[what](connection, everything)
-        write_csv(table, sys.stdout) if out is None else write_file(table, out)
+    with _database().connect() as connection:
+        table = TABLES[what](connection, everything)
+        if out is None:
+            write_csv(table, sys.stdout)
+        else:
+            write_file(table, out)
 
 
-@app.command()
-def extract(
-    image: Annotated[Path, typer.Argument(help="NIfTI, NRRD, MHA, or a folder that holds one DICOM series.")],
-    mask: Path,
-    params: Params = None,
-    segment: Annotated[str | None, typer.Option(help="The lesion's value or name in the mask.")] = None,
-    engine: EngineName = None,
-) -> None:
-    """Print one lesion's features as JSON. Needs no workspace."""
+@cli.command()
+@click.argument("image", type=PATH)
+@click.argument("mask", type=PATH)
+@params_option
+@click.option("--segment", metavar="NAME|NUMBER", help="The lesion in the mask. [default: its sole non-zero value]")
+@engine_option
+def extract(image: Path, mask: Path, params: Path | None, segment: str | None, engine: str | None) -> None:
+    """Print one lesion's features as JSON.
+
+    IMAGE and MASK are each NIfTI, NRRD, MHA, or a folder that holds one DICOM series. No workspace is needed.
+    """
+    gc.disable()  # The process is short, and collecting during its imports would take a fifth of it.
     from workers.radiomics.api import extract
 
     print(json.dumps(extract(image, mask, params, segment, engine or "native"), indent=1))
 
 
-@app.command()
-def worker(
-    context: typer.Context,
-    queue: Annotated[Literal["cpu"], typer.Argument()],
-    slots: Slots = None,
-    workspace: Workspace = None,
-) -> None:
+@cli.command()
+@click.argument("queue", type=click.Choice(["cpu"]))
+@slots_option
+@workspace_option
+def worker(queue: str, slots: int | None) -> None:
     """Work on the jobs that HEPAFLOW_BROKER_URL announces, until stopped."""
     os.environ.update(ONE_THREAD)
     from orchestrator import commands
 
-    raise typer.Exit(commands.work(_settings(context, workspace, slots=slots), queue))
+    sys.exit(commands.work(_settings(slots=slots), queue))
 
 
-@jobs_app.command("list")
-def list_jobs(context: typer.Context, workspace: Workspace = None) -> None:
-    """Every job, as CSV."""
-    export(context, "jobs", workspace=workspace)
+@cli.group()
+def jobs() -> None:
+    """Look at jobs, or try them again."""
 
 
-@jobs_app.command()
-def retry(context: typer.Context, workspace: Workspace = None) -> None:
+@jobs.command("list")
+@workspace_option
+@click.pass_context
+def list_jobs(context: click.Context) -> None:
+    """Print every job as CSV."""
+    context.invoke(export, what="jobs")
+
+
+@jobs.command()
+@workspace_option
+def retry() -> None:
     """Queue the rejected, failed and quarantined jobs for the next run."""
-    from db import jobs
-    from orchestrator.workspace import open_site
+    from db.jobs import retry
 
-    with open_site(_settings(context, workspace)).engine.begin() as connection:
-        say(f"Queued {counted(jobs.retry(connection), 'job')} for the next run.")
+    with _database().begin() as connection:
+        say(f"Queued {counted(retry(connection), 'job')} for the next run.")
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app()
+        cli()
     except Exception as error:
         if (text := _explanation(error)) is None:
             raise
         sys.exit(f"hepaflow: {text}")
+    finally:
+        gc.freeze()  # Spares the interpreter's exit a walk over every module's objects.
 
 
 def _explanation(error: Exception) -> str | None:
@@ -179,6 +200,6 @@ def _explanation(error: Exception) -> str | None:
     from redis import RedisError
     from sqlalchemy.exc import DatabaseError, OperationalError
 
-    if isinstance(error, OperationalError) or type(error) is DatabaseError:
-        return f"The database cannot be used: {str(error.orig).splitlines()[0]}. Nothing stored is lost."
+    if isinstance(error, DatabaseError) and type(error) in (DatabaseError, OperationalError):
+        return f"The database cannot be used: {str(error.orig).splitlines()[0]}."
     return f"The broker cannot be used: {error} Nothing stored is lost." if isinstance(error, RedisError) else None

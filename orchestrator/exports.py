@@ -84,7 +84,7 @@ def _jobs(connection: Connection, _: bool) -> Export:
     return _of(connection, select(*columns).order_by(jobs.c.id))
 
 
-EXPORTS: dict[str, Callable[[Connection, bool], Export]] = {
+TABLES: dict[str, Callable[[Connection, bool], Export]] = {
     "predictions": _predictions,
     "features": _features,
     "problems": _problems,

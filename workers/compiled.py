@@ -12,6 +12,8 @@ import llvmlite.binding
 import numba
 import numpy as np
 import platformdirs
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from workers.errors import InputError
 
@@ -47,15 +49,25 @@ def _folder_of(function: Callable[..., Any]) -> Path:
     return _cache_folder(Path(function.__code__.co_filename).parent)
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load without importing numba's whole compiler and SciPy first, which would double a command's start."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def _compile(function: Function, fastmath: set[str] | bool) -> Function:
-    # Numba reads its cache folder while decorating, so the user's own kernels keep theirs.
+    # Without the GIL, so that a job's lease is renewed while a kernel runs.
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    # A cache reads its folder when it is made, so the user's own kernels keep theirs.
     config: Any = numba.config
     theirs, config.CACHE_DIR = config.CACHE_DIR, str(_folder_of(function))
     try:
-        # Without the GIL, so that a job's lease is renewed while a kernel runs.
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function))
+        dispatcher._cache = _Cache(function)
     finally:
         config.CACHE_DIR = theirs
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:

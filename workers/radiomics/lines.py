@@ -41,17 +41,25 @@ def _table(region: Region, counts: Array) -> Array:
 
 
 @kernel
-def _count(levels: Array, places: Array, lead: int, offset: int, top: int, columns: Array, table: Array) -> None:
+def _count(levels: Array, places: Array, lead: int, offset: int, top: int, work: Array, table: Array) -> None:
+    """`same` is all ones or all zeros. It stands in for a branch, which in noise would often be guessed wrong."""
     level, level_behind = levels[lead:], levels[lead - offset :]
-    column, column_behind = columns[lead:], columns[lead - offset :]
-    for v in range(places.size):
-        i = places[v]
-        a, b = signed(level[i]), signed(level_behind[i])
-        # Arithmetic, since in noise a branch would be guessed wrong every other time.
-        same = ((a ^ b) - 1) >> 63
-        c = b + ((max(signed(column_behind[i]), top) + 1 - b) & same)
-        column[i] = c
-        table[unsigned(a), unsigned(c)] += 1
+    column, column_behind = work[lead:], work[lead - offset :]
+    if offset == 1:
+        # Along x the voxel behind is the last one seen, and waiting to read its column back would treble the time.
+        k = 0
+        for v in range(places.size):
+            a, b = signed(level[places[v]]), signed(level_behind[places[v]])
+            same = ((a ^ b) - 1) >> 63
+            k = (k + 1) & same
+            table[unsigned(a), unsigned(b + ((top + k - b) & same))] += 1
+    else:
+        for v in range(places.size):
+            i = places[v]
+            a, b = signed(level[i]), signed(level_behind[i])
+            same = ((a ^ b) - 1) >> 63
+            column[i] = c = b + ((max(signed(column_behind[i]), top) + 1 - b) & same)
+            table[unsigned(a), unsigned(c)] += 1
 
 
 @kernel
@@ -63,7 +71,7 @@ def _take_pair(table: Array, a: int, b: int, pairs: Array, n: int) -> int:
 
 @kernel
 def _line_features(
-    levels: Array, places: Array, lead: int, offsets: Array, has_line: Array, counts: Array, columns: Array,
+    levels: Array, places: Array, lead: int, offsets: Array, has_line: Array, counts: Array, work: Array,
     table: Array, tally: Array,
 ) -> tuple[Array, Array]:  # fmt: skip
     top = counts.size - 1
@@ -74,19 +82,19 @@ def _line_features(
     for d in range(offsets.size):
         if not has_line[d]:
             continue
-        _count(levels, places, lead, offsets[d], top, columns, table)
+        _count(levels, places, lead, offsets[d], top, work, table)
 
         # Empty the table into lists of cells, by way of its cells or of the voxels, whichever are fewer.
         n_pairs = n_runs = signed(0)
-        if top * top < 2 * places.size:
+        if top * top < 4 * places.size:
             for a in range(2, top + 1):
                 for b in range(1, a):
                     n_pairs = _take_pair(table, a, b, pairs, n_pairs)
         else:
             for place in places:
-                b = signed(columns[lead + place])
-                if 0 < b <= top:
-                    n_pairs = _take_pair(table, signed(levels[lead + place]), b, pairs, n_pairs)
+                a, b = signed(levels[unsigned(lead + place)]), signed(levels[unsigned(lead + place - offsets[d])])
+                if b:
+                    n_pairs = _take_pair(table, a, b, pairs, n_pairs)
         for a in range(1, top + 1):
             k = continued = signed(0)
             while table[a, top + k + 1]:

@@ -10,8 +10,9 @@ from workers.imaging.geometry import Array
 DIRECTIONS = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
 """One of each opposite pair of the 26 neighbours, as (z, y, x)."""
 
-_LONGEST_GAP = 128
-_LONGEST_STRETCH = 4096
+BLOCK = 32
+"""Vector loops run over whole blocks, past the end of a stretch, so that none has a slow tail."""
+LONGEST_STRETCH = 128 * BLOCK
 
 
 class Region:
@@ -29,7 +30,7 @@ class Region:
         self.places = _places(inside, int(np.count_nonzero(inside)))
         self.stretches = _stretches(self.places)
         self.has_line = _has_line(inside, self.places, DIRECTIONS)
-        size = depth * plane + 2 * self.lead
+        size = depth * plane + 2 * self.lead + BLOCK
         self.levels = np.zeros(size, np.uint16)
         self.work = np.zeros(size, np.uint16)
         self.zones = np.zeros(size, np.uint32)
@@ -59,7 +60,7 @@ def _stretches(places: Array) -> Array:
     cuts = np.empty(places.size + 1, np.int64)
     cuts[0] = n = 0
     for v in range(1, places.size):
-        if places[v] - places[v - 1] > _LONGEST_GAP or places[v] - places[cuts[n]] >= _LONGEST_STRETCH:
+        if places[v] - places[v - 1] > 2 * BLOCK or places[v] - places[cuts[n]] >= LONGEST_STRETCH:
             n += 1
             cuts[n] = v
     cuts[n + 1] = places.size

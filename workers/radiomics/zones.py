@@ -8,7 +8,7 @@ from workers.compiled import kernel, signed, unsigned
 from workers.imaging.geometry import Array
 from workers.radiomics import emphasis
 from workers.radiomics.emphasis import add_emphases, put
-from workers.radiomics.region import DIRECTIONS, Region
+from workers.radiomics.region import BLOCK, DIRECTIONS, LONGEST_STRETCH, Region
 
 _NONE = len(DIRECTIONS)
 
@@ -51,11 +51,17 @@ def _list_joins(touching: Array) -> Array:
 
 
 @kernel
-def _compare(level: Array, behind: Array, ahead: Array, bit: int, equal: Array, dependence: Array) -> None:
-    for i in range(level.size):
-        same = level[i] == behind[i]
-        equal[i] |= np.uint16(bit) if same else np.uint16(0)
-        dependence[i] += np.uint16(same) + np.uint16(level[i] == ahead[i])
+def _compare(levels: Array, start: int, length: int, offsets: Array, equal: Array, dependence: Array) -> None:
+    """For a stretch of the grid: which neighbours behind are equal, as bits, and how many are equal all round."""
+    here, size = unsigned(start), unsigned((length + BLOCK - 1) // BLOCK * BLOCK)
+    for i in range(size):
+        equal[i] = dependence[i] = 0
+    for d in range(_NONE):
+        behind, ahead, bit = unsigned(start - offsets[d]), unsigned(start + offsets[d]), np.uint16(1 << d)
+        for i in range(size):
+            same = levels[here + i] == levels[behind + i]
+            equal[i] |= bit if same else np.uint16(0)
+            dependence[i] += np.uint16(same) + np.uint16(levels[here + i] == levels[ahead + i])
 
 
 @kernel
@@ -78,16 +84,11 @@ def _zone_features(
     back = np.zeros(_NONE + 1, np.int64)
     for d in range(_NONE):
         back[d] = offsets[d]
+    equal, dependence = np.empty(LONGEST_STRETCH, np.uint16), np.empty(LONGEST_STRETCH, np.uint16)
     n = np.uint32(0)
     for s in range(stretches.size - 1):
         first = places[stretches[s]]
-        start, stop = lead + first, lead + places[stretches[s + 1] - 1] + 1
-        marks = np.zeros((2, stop - start), np.uint16)
-        equal, dependence = marks[0], marks[1]
-        for d in range(_NONE):
-            _compare(
-                levels[start:stop], levels[start - back[d] :], levels[start + back[d] :], 1 << d, equal, dependence
-            )
+        _compare(levels, lead + first, signed(places[stretches[s + 1] - 1] - first) + 1, offsets, equal, dependence)
         for v in range(stretches[s], stretches[s + 1]):
             place = places[unsigned(v)]
             i = unsigned(lead + place)
