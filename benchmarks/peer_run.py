@@ -25,7 +25,14 @@ def extractor_for(params):
 
 
 def features(extractor, folder, row):
-    return [float(value) for value in extractor.execute(str(folder / row["image"]), str(folder / row["mask"])).values()]
+    """None where pyradiomics fails, as it may on an image of two slices (see docs/radiomics.md)."""
+    try:
+        values = np.array(
+            list(extractor.execute(str(folder / row["image"]), str(folder / row["mask"])).values()), float
+        )
+    except (IndexError, MemoryError):
+        return None
+    return values if np.isfinite(values).all() else None
 
 
 def main(manifest, params):
@@ -33,7 +40,9 @@ def main(manifest, params):
     with manifest.open() as file:
         rows = list(csv.DictReader(file))
     with Pool(2) as pool:
-        table = np.array(pool.map(partial(features, extractor_for(params), manifest.parent), rows, chunksize=8))
+        found = pool.map(partial(features, extractor_for(params), manifest.parent), rows, chunksize=8)
+    rows, table = zip(*(pair for pair in zip(rows, found, strict=True) if pair[1] is not None), strict=True)
+    table = np.array(table)
     labels, patients = (np.array([row[column] for row in rows]) for column in ("diagnosis", "patient_id"))
     train, test = next(GroupShuffleSplit(test_size=0.4, random_state=0).split(table, labels, patients))
     model = make_pipeline(StandardScaler(), LogisticRegression(l1_ratio=1, solver="liblinear"))

@@ -82,6 +82,13 @@ def database_url(postgresql):
     return f"{postgresql}/{name}"
 
 
+@pytest.fixture
+def cluster(tmp_path, database_url, broker_url):
+    urls = {"database_url": database_url, "broker_url": broker_url}
+    with Hepaflow(tmp_path / "orchestrator", store=tmp_path / "store", **urls) as command:
+        yield command
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def site(request, tmp_path):
     from db.site import Site

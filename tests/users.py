@@ -6,6 +6,7 @@ import io
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -48,6 +49,13 @@ class Hepaflow(contextlib.ExitStack):
     def export(self, what, *options):
         return list(csv.DictReader(io.StringIO(self("export", what, *options).stdout)))
 
+    def ask(self, query):
+        """One value straight from SQLite, for when `status` is too slow. None until the tables are there."""
+        with contextlib.suppress(sqlite3.OperationalError):
+            address = f"file:{self.workspace}/hepaflow.sqlite?mode=ro"
+            with contextlib.closing(sqlite3.connect(address, uri=True)) as connection:
+                return connection.execute(query).fetchone()[0]
+
     def status(self):
         return json.loads(self("status", "--json").stdout)
 
@@ -56,6 +64,10 @@ class Hepaflow(contextlib.ExitStack):
 
     def problems(self):
         return Counter(row["code"] for row in self.export("problems"))
+
+
+def features_of(row):
+    return {name: float(value) for name, value in list(row.items())[4:]}
 
 
 def _kill_group(pid):

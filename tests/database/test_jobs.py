@@ -1,0 +1,120 @@
+"""The life cycle of a job, on both databases."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import select
+
+from db import jobs, tables
+from db.connection import Now
+from db.rows import set_setting, setting
+from workers.errors import InputError
+
+
+def plan(site, *keys):
+    with site.engine.begin() as connection:
+        return jobs.plan(connection, "extract", "cpu", [jobs.Plan(key, {}) for key in keys])
+
+
+def column(site, name):
+    with site.engine.connect() as connection:
+        return list(connection.scalars(select(name).order_by(name.table.c.id)))
+
+
+def change(site, **values):
+    with site.engine.begin() as connection:
+        connection.execute(tables.jobs.update().values(values))
+
+
+def stored(site):
+    with site.engine.connect() as connection:
+        return setting(connection, "result")
+
+
+def storing(value):
+    return lambda connection: set_setting(connection, "result", value)
+
+
+def test_a_key_makes_one_job(site):
+    first = plan(site, "a", "b", "a")
+    assert first[0] == first[2] != first[1]
+    assert plan(site, "b", "c")[0] == first[1]
+    assert column(site, tables.jobs.c.state) == ["queued"] * 3
+
+
+def test_one_of_many_claims_wins(site):
+    (job_id,) = plan(site, "a")
+    with ThreadPoolExecutor(8) as pool:
+        claims = list(pool.map(lambda number: jobs.claim(site.engine, job_id, f"worker {number}"), range(8)))
+    assert [job.attempt for job in claims if job] == [1]
+
+
+def test_a_late_result_is_refused(site):
+    (job_id,) = plan(site, "a")
+    frozen = jobs.claim(site.engine, job_id, "frozen")
+    change(site, lease_until=Now() - 1)
+    jobs.expire(site.engine, 0)
+    second = jobs.claim(site.engine, job_id, "healthy")
+    assert not jobs.finish(site.engine, frozen, storing("late"))
+    assert stored(site) is None
+    assert jobs.finish(site.engine, second, storing("on time"))
+    assert stored(site) == "on time"
+
+
+def test_a_renewed_lease_is_not_taken_back(site):
+    job = jobs.claim(site.engine, *plan(site, "a"), "worker")
+    change(site, lease_until=Now() - 1)
+    jobs.renew(site.engine, job)
+    jobs.expire(site.engine, 0)
+    assert column(site, tables.jobs.c.state) == ["running"]
+
+
+def test_a_result_that_cannot_be_stored_ends_nothing(site):
+    def half(connection):
+        set_setting(connection, "result", "half")
+        raise OSError
+
+    job = jobs.claim(site.engine, *plan(site, "a"), "worker")
+    with pytest.raises(OSError):
+        jobs.finish(site.engine, job, half)
+    assert (stored(site), column(site, tables.jobs.c.state)) == (None, ["running"])
+
+
+def test_a_fault_is_retried_later_and_then_reported(site):
+    (job_id,) = plan(site, "a")
+    for _ in range(3):
+        jobs.fail(site.engine, jobs.claim(site.engine, job_id, "worker"), "The disk is away.")
+        assert jobs.claim(site.engine, job_id, "worker") is None
+        change(site, not_before=0)
+    assert column(site, tables.problems.c.reason) == ["It failed 3 times: The disk is away."]
+    plan(site, "a")
+    assert (column(site, tables.jobs.c.state), column(site, tables.problems.c.code)) == (["queued"], [])
+
+
+def test_bad_input_is_not_tried_again_unasked(site):
+    jobs.reject(site.engine, jobs.claim(site.engine, *plan(site, "a"), "worker"), InputError("mask-empty", "", ""))
+    plan(site, "a")
+    assert (column(site, tables.jobs.c.state), column(site, tables.problems.c.code)) == (["rejected"], ["mask-empty"])
+    with site.engine.begin() as connection:
+        assert jobs.retry(connection) == 1
+
+
+@pytest.mark.parametrize(("watching_since", "state"), [(0, "quarantined"), (1e12, "queued")])
+def test_three_crashes_quarantine_a_job_but_outages_do_not(site, watching_since, state):
+    (job_id,) = plan(site, "a")
+    for _ in range(3):
+        assert jobs.claim(site.engine, job_id, "worker")
+        change(site, lease_until=Now() - 1)
+        jobs.expire(site.engine, watching_since)
+    assert column(site, tables.jobs.c.state) == [state]
+
+
+def test_lost_messages_are_announced_again(site):
+    ids = plan(site, "a", "b", "c")
+
+    def take(lost_after):
+        return [job_id for job_id, _ in jobs.take_for_publishing(site.engine, "cpu", 2, lost_after)]
+
+    assert [take(None), take(None), take(None), take(60)] == [ids[:2], ids[2:], [], []]
+    change(site, published_at=Now() - 61)
+    assert take(60) == ids[:2]

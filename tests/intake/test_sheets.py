@@ -1,0 +1,60 @@
+import pytest
+import xlsxwriter
+
+from orchestrator.intake.manifest import COLUMNS
+from orchestrator.intake.sheets import read_sheet
+from workers.errors import InputError
+
+CLEAN = "patient_id,image,mask\n007,é.nii,a b.nii\nP10,c.nii,d.nii\n"
+EXPECTED = [
+    {"patient_id": "007", "image": "é.nii", "mask": "a b.nii"},
+    {"patient_id": "P10", "image": "c.nii", "mask": "d.nii"},
+]
+
+
+def read(path):
+    return [row.cells for row in read_sheet(path, COLUMNS)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";").replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        CLEAN.replace("patient_id,image", "Patient ID,IMAGE"),
+        "Liver cohort, March\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text, encoding):
+    (tmp_path / "m.csv").write_bytes(text.encode(encoding))
+    assert read(tmp_path / "m.csv") == EXPECTED
+
+
+def test_excel(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "m.xlsx") as book:
+        book.add_worksheet().write(0, 0, "Notes")
+        sheet = book.add_worksheet()
+        for number, line in enumerate(["A title", *CLEAN.splitlines()]):
+            sheet.write_row(2 * number, 1, line.split(","))
+    assert read(tmp_path / "m.xlsx") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("m.csv", "", "no header row"),
+        ("m.csv", "image,mask,Mask\na,b,c\n", "2 columns for mask"),
+        ("m.csv", "image,mask\na,b,c\n", "row 2 has more cells"),
+        ("m.csv", 'image,mask\n"a,b\nc,d\n', "quotation mark"),
+        ("m.xlsx", CLEAN, "not a readable spreadsheet"),
+    ],
+)
+def test_an_unclear_file_is_refused_with_the_cause(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path / name)
