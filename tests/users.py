@@ -40,7 +40,12 @@ class Hepaflow(contextlib.ExitStack):
     def start(self, *arguments, log=os.devnull):
         with Path(log).open("w") as output:
             process = subprocess.Popen(
-                [COMMAND, *map(str, arguments)], env=self.env, stdout=output, stderr=output, start_new_session=True
+                [COMMAND, *map(str, arguments)],
+                env=self.env,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
             )
         self.callback(process.wait)
         self.callback(_kill_group, process.pid)

@@ -119,8 +119,15 @@ def _worksheets(path: Path) -> Iterable[Lines]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(path)
-        sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+        book, merged = CalamineWorkbook.from_path(path), path.suffix.lower() != ".ods"
+        sheets = []
+        for name in book.sheet_names:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=merged)
+            sheets.append(rows := sheet.to_python(skip_empty_area=False))
+            # A cell that is merged downwards speaks for each of its rows.
+            for (top, column), (bottom, _) in sheet.merged_cell_ranges if merged else ():
+                for row in rows[top + 1 : bottom + 1]:
+                    row[column : column + 1] = rows[top][column : column + 1]
     except CalamineError as error:
         raise _unreadable(path, f"is not a readable spreadsheet ({error})", "Save it again as .xlsx.") from None
     return [([_text(cell) for cell in cells] for cells in sheet) for sheet in sheets]

@@ -147,7 +147,7 @@ def test_pyradiomics_batch_file_and_the_library_itself_as_a_job(hepaflow, run, t
     (row,), params = write_cohort(tmp_path, 1), tmp_path / "params.yaml"
     params.write_text("imageType: {Square: {}}\nfeatureClass: {gldm: []}\nsetting: {gldm_a: 1}")
     batch = [{"ID": "case1", "Image": row["image"], "Mask": row["mask"], "Label": 1}]
-    assert "Square" in run(batch, "--params", params, ok=False)
+    assert "gldm_a" in run(batch, "--params", params, ok=False)
     run(batch, "--params", params, "--engine", "pyradiomics")
     (found,) = hepaflow.export("features")
     assert found["patient_id"] == "case1"
@@ -161,8 +161,8 @@ def test_ids_stay_text_in_every_format(hepaflow, run, tmp_path):
         hepaflow("export", "features", "--out", tmp_path / f"out.{suffix}")
     with (tmp_path / "out.csv").open() as file:
         assert [row["patient_id"] for row in csv.DictReader(file)] == [name.replace("=1", "'=1") for name in ids]
-    sheet = CalamineWorkbook.from_path(tmp_path / "out.xlsx").get_sheet_by_index(0).to_python()
-    assert [row[0] for row in sheet[1:]] == ids
+    sheet = CalamineWorkbook.from_path(tmp_path / "out.xlsx").get_sheet_by_index(0, load_merged_cells=False)
+    assert [row[0] for row in sheet.to_python()[1:]] == ids
     table = pyarrow.parquet.read_table(tmp_path / "out.parquet")
     assert (table["patient_id"].to_pylist(), table.num_columns) == (ids, 792)
 

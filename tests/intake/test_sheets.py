@@ -44,6 +44,15 @@ def test_excel(tmp_path):
     assert read(tmp_path / "m.xlsx") == EXPECTED
 
 
+def test_a_merged_cell_fills_its_rows(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "m.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, line in enumerate(CLEAN.splitlines()):
+            sheet.write_row(number, 0, line.split(","))
+        sheet.merge_range("A2:A3", "P1")
+    assert [row["patient_id"] for row in read(tmp_path / "m.xlsx")] == ["P1", "P1"]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

@@ -75,6 +75,16 @@ def test_a_cut_off_image_is_refused(tmp_path, suffix):
     assert refusal(image, mask).code == "image-unreadable"
 
 
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mha"])
+def test_a_damaged_compressed_image_is_refused(tmp_path, suffix):
+    sitk.WriteImage(IMAGE, path := tmp_path / f"image{suffix}", useCompression=True)
+    assert extract(path, MASK)
+    data = bytearray(path.read_bytes())
+    data[-500] ^= 4
+    path.write_bytes(data)
+    assert refusal(path, MASK).code == "image-unreadable"
+
+
 def test_a_vast_image_is_refused_from_its_header(tmp_path):
     header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nencoding: raw\nendian: little\n\n"
     (tmp_path / "vast.nrrd").write_text(header)

@@ -7,6 +7,7 @@ import SimpleITK as sitk
 
 from workers.errors import InputError
 from workers.imaging.geometry import Volume
+from workers.imaging.integrity import is_whole
 from workers.imaging.labelmaps import outline_in
 from workers.imaging.masks import Outline
 from workers.limits import check_bytes, check_voxels
@@ -59,10 +60,12 @@ def _read(path: Path, what: str) -> sitk.Image:
     try:
         reader.ReadImageInformation()
         check_voxels(reader.GetSize()[::-1], what)
-        return reader.Execute()  # type: ignore[no-any-return]
+        if is_whole(path, reader):
+            return reader.Execute()  # type: ignore[no-any-return]
+        detail = "it is cut off or damaged"
     except RuntimeError as error:
         # ITK's message repeats the path, which may name the patient.
         detail = str(error).strip().splitlines()[-1].split("): ")[-1].replace(str(path), "the file").strip(" .")
-        raise InputError(
-            f"{what}-unreadable", f"The {what} cannot be read: {detail}.", "Save it again as NIfTI, NRRD or MHA."
-        ) from None
+    raise InputError(
+        f"{what}-unreadable", f"The {what} cannot be read: {detail}.", "Save it again as NIfTI, NRRD or MHA."
+    )

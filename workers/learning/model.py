@@ -48,7 +48,7 @@ class LSRModel:
         column_of = {name: index for index, name in enumerate(names)}
         columns = [phases.index(phase) * len(names) + column_of[name] for phase, name in self.features]
         # Summed feature by feature, so that a lesion's score does not depend on the batch that it came in.
-        margins = np.full(len(table), self.intercept)
+        margins = np.full(len(table), self.intercept, float)
         for column, mean, scale, weight in zip(columns, self.means, self.scales, self.weights, strict=True):
             margins += (table[:, column] - mean) / scale * weight
         return logistic(margins)
