@@ -8,15 +8,10 @@ import SimpleITK as sitk
 
 import hepaflow
 from benchmarks.lesions import lesion
-from benchmarks.timing import command, duration, header, race, row
+from benchmarks.timing import PRINT_PEAK, command, duration, header, race, row
 from tests.public import REFERENCE
 
-# A process's own high-water mark. getrusage would also count this one's, from before the exec.
-PEAK = """
-import re, sys, hepaflow
-hepaflow.extract(*sys.argv[1:])
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
+PEAK = f"import sys, hepaflow; hepaflow.extract(*sys.argv[1:]); {PRINT_PEAK}"
 
 
 def main():
@@ -29,5 +24,5 @@ def main():
             files = [Path(folder, f"{part}.mha") for part in ("image", "mask")]
             for image, file in zip(images, files, strict=True):
                 sitk.WriteImage(image, file)
-            peak = int(command("python", "-c", PEAK, *files, REFERENCE / "plain.yaml")().stdout) * 1024
+            peak = int(command("python", "-c", PEAK, *files, REFERENCE / "plain.yaml")().stdout)
         row(shape, f"{voxels:,}", duration(seconds), f"{seconds / voxels * 1e9:.0f} ns", f"{peak / 1e6:.0f} MB")

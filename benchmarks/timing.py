@@ -7,6 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
+# A process's own high-water mark, in bytes. getrusage would also count its parent's, from before the exec.
+PRINT_PEAK = "print(1024 * int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
+
 
 def race(*rivals, seconds=3.0, warm=True):
     """Each rival's best time. They take turns, so that a busy spell on the machine slows all of them."""
@@ -50,6 +53,6 @@ def fresh_run(*arguments):
 
     def run():
         with tempfile.TemporaryDirectory() as workspace:
-            command("hepaflow", "run", *arguments, "--slots", 2, "--workspace", workspace)()
+            return command("hepaflow", "run", *arguments, "--slots", 2, "--workspace", workspace)()
 
     return run

@@ -1,6 +1,6 @@
 """Every change of a job's state. The database is the truth; a queue only announces that a job exists."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -56,14 +56,23 @@ def plan(connection: Connection, kind: str, queue: str, plans: Sequence[Plan]) -
     return [ids[each.key] for each in plans]
 
 
-def supersede(connection: Connection, kind: str, wanted: Collection[int]) -> None:
+def supersede(connection: Connection, kind: str, wanted: Collection[int], *among: ColumnElement[bool]) -> None:
     """Drop the unfinished jobs of a kind that are no longer wanted, with their problems."""
     unfinished = jobs.c.state.in_([state for state in State if state not in (State.DONE, State.OBSOLETE)])
-    for batch in batches(
-        set(connection.scalars(select(jobs.c.id).where(unfinished, jobs.c.kind == kind))) - set(wanted)
-    ):
+    query = select(jobs.c.id).where(unfinished, jobs.c.kind == kind, *among)
+    for batch in batches(set(connection.scalars(query)) - set(wanted)):
         connection.execute(jobs.update().where(jobs.c.id.in_(batch), unfinished).values(state=State.OBSOLETE))
         connection.execute(problems.delete().where(problems.c.job_id.in_(batch)))
+
+
+def results(connection: Connection, ids: Iterable[int]) -> dict[int, Any]:
+    """What each of those jobs that are done has kept."""
+    query = select(jobs.c.id, jobs.c.result).where(jobs.c.state == State.DONE)
+    return {
+        job_id: result
+        for batch in batches(ids)
+        for job_id, result in connection.execute(query.where(jobs.c.id.in_(batch)))
+    }
 
 
 def retry(connection: Connection) -> int:
@@ -81,10 +90,10 @@ def _requeue(connection: Connection, ids: list[int]) -> None:
         connection.execute(problems.delete().where(problems.c.job_id.in_(batch)))
 
 
-def take_for_publishing(engine: Engine, queue: str, most: int, lost_after: float | None) -> list[tuple[int, str]]:
+def take_for_publishing(engine: Engine, kind: str, most: int, lost_after: float | None) -> list[tuple[int, str]]:
     """The next (id, kind) to announce: those not yet announced, and those announced over `lost_after` seconds ago."""
     due = jobs.c.published_at == 0 if lost_after is None else jobs.c.published_at < Now() - lost_after
-    query = select(jobs.c.id, jobs.c.kind).where(jobs.c.state == State.QUEUED, due, jobs.c.queue == queue)
+    query = select(jobs.c.id, jobs.c.kind).where(jobs.c.state == State.QUEUED, due, jobs.c.kind == kind)
     query = query.where(jobs.c.not_before <= Now()).order_by(jobs.c.published_at, jobs.c.id).limit(most)
     with engine.begin() as connection:
         found = [(row.id, row.kind) for row in connection.execute(query)]
@@ -188,7 +197,7 @@ def _record(connection: Connection, job_id: int, kind: str, code: str, reason: s
     )
 
 
-def count_open(connection: Connection) -> dict[str, int]:
+def count_open(connection: Connection, kind: str) -> dict[str, int]:
     """Jobs by state, of those queued or running."""
-    query = select(jobs.c.state, func.count()).where(OPEN).group_by(jobs.c.state)
+    query = select(jobs.c.state, func.count()).where(OPEN, jobs.c.kind == kind).group_by(jobs.c.state)
     return dict(connection.execute(query).all())

@@ -4,7 +4,8 @@ from typing import Any
 
 from sqlalchemy import Select, func, select
 
-from db.tables import features, lesions, outlines, patients, predictions, problems, stacks, studies
+from db.tables import features, lesions, outlines, patients, predictions, problems, sources, stacks, studies
+from db.words import SourceKind
 
 CURRENT_PREDICTION = (
     (predictions.c.lesion_id == lesions.c.id)
@@ -14,6 +15,8 @@ CURRENT_PREDICTION = (
 
 LIVE_OUTLINES = outlines.join(stacks, (outlines.c.stack_id == stacks.c.id) & ~outlines.c.missing)
 LIVE_FEATURES = LIVE_OUTLINES.join(features, features.c.job_id == outlines.c.job_id)
+
+SCANNED = sources.c.kind.in_([SourceKind.ARCHIVE, SourceKind.MASKS])
 
 PATIENT, STUDY, LESION = (
     table.c.code.label(name)

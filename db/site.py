@@ -10,6 +10,7 @@ from sqlalchemy import Engine, select
 from db import schema, tables
 from db.connection import connect, exclusive
 from db.errors import SetupError
+from db.paths import disk_name
 from db.rows import set_setting, setting
 from db.store import ArtifactStore, write_atomically
 
@@ -22,6 +23,7 @@ class Site:
     store_root: str
     roots: dict[str, str] = field(default_factory=dict)
     segmenter: list[str] = field(default_factory=list)
+    segmenter_seconds: float = 3600
 
     def __post_init__(self) -> None:
         self._source_roots: dict[int, Path] = {}
@@ -55,7 +57,7 @@ class Site:
         if source_id not in self._source_roots:
             with self.engine.connect() as connection:
                 query = select(tables.sources.c.root).where(tables.sources.c.id == source_id)
-                self._source_roots[source_id] = self.local(Path(connection.execute(query).scalar_one()))
+                self._source_roots[source_id] = self.local(Path(disk_name(connection.execute(query).scalar_one())))
         return self._source_roots[source_id]
 
     def local(self, path: Path) -> Path:

@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData(
@@ -59,6 +60,7 @@ sources = Table(
     _needed("path", Text),
     _needed("root", Text),
     _needed("given_at", Double),
+    _missing(),
     UniqueConstraint("kind", "path"),
 )
 
@@ -87,7 +89,8 @@ headers = Table(
     _needed("changes_sorted", Integer, default=0),
 )
 
-# `stamp` is the size and time at which `record` was read. `outcome` says how the file is used, or why not.
+# `stamp` is the size and time at which `record` was read. `outcome` says how the file is used, or why not. Only the
+# few files that every run looks at have a `kind`.
 files = Table(
     "files",
     metadata,
@@ -98,8 +101,10 @@ files = Table(
     _link("header_id", "headers", nullable=True, index=True),
     Column("record", JSON),
     _needed("outcome", Text),
+    Column("kind", Text),
     _missing(),
     UniqueConstraint("folder_id", "name"),
+    Index(None, "kind", sqlite_where=text("kind IS NOT NULL"), postgresql_where=text("kind IS NOT NULL")),
 )
 
 # In these three tables `code` is the user's identifier. Everything else refers to them by `id`.
@@ -132,7 +137,7 @@ lesions = Table(
     UniqueConstraint("study_id", "code"),
 )
 
-# `location` says how to read the voxels. `content` changes whenever they may have. `facts` is the phase's evidence.
+# `location` says how to read the voxels. `content` changes whenever they may have. Those of an archive have `facts`.
 stacks = Table(
     "stacks",
     metadata,
@@ -150,7 +155,7 @@ stacks = Table(
     Column("slices", Integer),
     Column("thickness", Double),
     Column("pass_number", Integer),
-    Column("facts", JSON),
+    Column("facts", JSON(none_as_null=True)),
     _missing(),
     UniqueConstraint("study_id", "key"),
 )

@@ -12,6 +12,17 @@ class SourceKind(StrEnum):
     PHASES = "phases"
 
 
+class FileKind(StrEnum):
+    DICOM_MASK = "dicom-mask"
+    LABEL_MAP = "label-map"
+    MASK_SLICE = "mask-slice"
+    FAULT = "fault"
+
+
+USED = "used"
+"""The outcome of a file that is part of a stack or gives a lesion. Any other outcome is why a file is left out."""
+
+
 class Task(StrEnum):
     HCC = "hcc"
     BDTT = "bdtt"

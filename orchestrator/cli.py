@@ -20,7 +20,18 @@ if TYPE_CHECKING:
 
     from orchestrator.settings import Settings
 
-EXPORTS = ("predictions", "features", "problems", "lesions", "stacks", "models", "jobs")
+EXPORTS = (
+    "predictions",
+    "features",
+    "problems",
+    "protocols",
+    "lesions",
+    "outlines",
+    "stacks",
+    "files",
+    "models",
+    "jobs",
+)
 
 PATH = click.Path(path_type=Path)
 
@@ -69,15 +80,28 @@ def demo(patients: int) -> None:
 
 @cli.command()
 @click.argument("source", type=PATH)
+@click.option("--labels", type=PATH, help="A sheet of diagnoses, CSV or Excel.")
+@click.option("--masks", type=PATH, help="A folder of lesion masks, or a table that names each mask's series.")
+@click.option("--phases", type=PATH, help="The sheet from `export protocols`, filled in.")
+@click.option("--dry-run", is_flag=True, help="Count, and say what would be done.")
+@click.option("--allow-missing", is_flag=True, help="Go on although a source lacks over 5% of its files.")
 @params_option
 @engine_option
 @slots_option
 @workspace_option
-def run(source: Path, **options: Any) -> None:
-    """Extract features from a manifest, train what has no champion, and predict."""
-    from orchestrator import commands
+def run(dry_run: bool, params: Path | None, engine: str | None, slots: int | None, **given: Any) -> None:
+    """Index, extract features, train what has no champion, and predict.
 
-    commands.run(_settings(**options), source)
+    SOURCE is a folder of DICOM files, or a manifest. The workspace remembers its sheets and masks for later runs.
+    """
+    from orchestrator import commands, preview
+    from orchestrator.intake.request import Request
+
+    settings, request = _settings(params=params, engine=engine, slots=slots), Request.of(**given)
+    if dry_run:
+        print("\n".join(preview.preview(settings, request)))
+    else:
+        commands.run(settings, request)
 
 
 @cli.command()
@@ -114,7 +138,9 @@ def status(as_json: bool) -> None:
 @cli.command()
 @click.argument("what", type=click.Choice(EXPORTS))
 @click.option("--out", type=PATH, help="A .csv, .xlsx or .parquet file. [default: CSV on standard output]")
-@click.option("--all", "everything", is_flag=True, help="Also earlier predictions, and stacks that have vanished.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also earlier predictions, named protocols, and what has vanished."
+)
 @workspace_option
 def export(what: str, out: Path | None, everything: bool) -> None:
     """Write a table of results."""
@@ -133,12 +159,13 @@ def export(what: str, out: Path | None, everything: bool) -> None:
 @click.argument("image", type=PATH)
 @click.argument("mask", type=PATH)
 @params_option
-@click.option("--segment", metavar="NAME|NUMBER", help="The lesion in the mask. [default: its sole non-zero value]")
+@click.option("--segment", metavar="NAME|NUMBER", help="The lesion in the mask. [default: its sole lesion]")
 @engine_option
 def extract(image: Path, mask: Path, params: Path | None, segment: str | None, engine: str | None) -> None:
     """Print one lesion's features as JSON.
 
-    IMAGE and MASK are each NIfTI, NRRD, MHA, or a folder that holds one DICOM series. No workspace is needed.
+    IMAGE and MASK are each NIfTI, NRRD, MHA, or a folder that holds one DICOM series. MASK may also be a DICOM SEG or
+    RTSTRUCT. No workspace is needed.
     """
     gc.disable()  # The process is short, and collecting during its imports would take a fifth of it.
     from workers.radiomics.api import extract

@@ -2,13 +2,15 @@
 
 import os
 import socket
-from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from db.errors import SetupError
 from db.queries import LIVE_FEATURES
 from db.tables import problems, stacks
+from db.words import SourceKind
+from orchestrator.intake.request import Request
+from orchestrator.intake.sources import Source, remembered
 from orchestrator.pipeline import Pipeline, open_pipeline
 from orchestrator.progress import say
 from orchestrator.settings import Settings
@@ -17,20 +19,26 @@ from orchestrator.training import champions
 from orchestrator.workspace import open_site
 
 
-def run(settings: Settings, source: Path) -> None:
-    if not source.exists():
-        raise SetupError(f"{source} does not exist.")
+def run(settings: Settings, request: Request) -> None:
     with open_pipeline(settings, create=True) as pipeline:
         recipe = pipeline.recipe()
-        source_id = pipeline.take(source)
+        pipeline.take(request, recipe)
         pipeline.extract(recipe)
         pipeline.train(challenge=False)
         pipeline.predict()
         _summarise(pipeline)
         with pipeline.site.engine.connect() as connection:
-            usable = select(stacks.c.id).select_from(LIVE_FEATURES).where(stacks.c.source_id == source_id)
-            if connection.scalar(usable.limit(1)) is None:
-                raise SetupError("Nothing in the source was usable. `hepaflow export problems` says why.")
+            if not _gave_something(connection, request.source):
+                raise SetupError("Nothing in the source was usable. `hepaflow export problems` (or files) says why.")
+
+
+def _gave_something(connection: Connection, given: Source) -> bool:
+    """A manifest must give features. An archive must give a stack, since its masks may be yet to come."""
+    ids = [source.id for source in remembered(connection, given.kind) if source.holds(given)]
+    query = select(stacks.c.id).where(stacks.c.source_id.in_(ids), ~stacks.c.missing).limit(1)
+    return (
+        connection.scalar(query.select_from(LIVE_FEATURES) if given.kind is SourceKind.MANIFEST else query) is not None
+    )
 
 
 def train(settings: Settings) -> None:

@@ -11,10 +11,12 @@ from sqlalchemy import select
 from db.errors import SetupError
 from db.tables import sources
 from orchestrator import commands
+from orchestrator.intake.request import Request
 from orchestrator.phantoms import GRID, PHASES, Phantom, write_series
 from orchestrator.progress import progress, say
 from orchestrator.settings import load_settings
 from orchestrator.workspace import open_site
+from workers.imaging.phases import Phase
 
 
 def run_demo(workspace: Path, patients: int) -> None:
@@ -27,26 +29,35 @@ def run_demo(workspace: Path, patients: int) -> None:
         raise SetupError(f"{workspace} holds real data. Give the demo an empty folder with --workspace.")
 
     say("The demo's data are synthetic. Its scores say nothing about real patients.")
-    rows = []
     with progress("Making liver phantoms", patients) as show:
         for number in range(patients):
-            rows += _write_patient(data, number)
+            _write_patient(data, number)
             show(number + 1)
-    with (data / "manifest.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([("patient_id", "phase", "image", "mask", "diagnosis"), *rows])
-    commands.run(settings, data / "manifest.csv")
+    rows = [(_patient_id(number), "HCC" if _phantom(number).hcc else "non-HCC") for number in range(patients)]
+    with (data / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("patient_id", "diagnosis"), *rows])
+    commands.run(settings, Request.of(data / "archive", data / "labels.csv", data / "masks", None, allow_missing=True))
     say("All of this came from synthetic phantoms.")
 
 
-def _write_patient(data: Path, number: int) -> list[tuple[str, ...]]:
-    phantom, patient_id = Phantom(number, hcc=number % 2 == 0), f"PHANTOM-{number + 1:04}"
-    mask_file = data / "masks" / f"{patient_id}.nii.gz"
-    if not mask_file.exists():
-        for index, phase in enumerate(PHASES):
-            voxels, lesion = phantom.render(phase)
-            tags = {"PatientID": patient_id, "SeriesNumber": index + 2, "SeriesDescription": f"Liver {phase}"}
-            write_series(data / "archive" / patient_id / phase, voxels, GRID, StudyDate="20240115", **tags)
-        mask_file.parent.mkdir(exist_ok=True)
-        sitk.WriteImage(GRID.image(lesion.astype(np.uint8)), mask_file)
-    diagnosis = "HCC" if phantom.hcc else "non-HCC"
-    return [(patient_id, p, f"archive/{patient_id}/{p}", f"masks/{mask_file.name}", diagnosis) for p in PHASES]
+def _patient_id(number: int) -> str:
+    return f"PHANTOM-{number + 1:04}"
+
+
+def _phantom(number: int) -> Phantom:
+    return Phantom(number, hcc=number % 2 == 0)
+
+
+def _write_patient(data: Path, number: int) -> None:
+    """The mask is drawn on the venous phase, and the liver lies elsewhere in the others."""
+    patient_id, breaths = _patient_id(number), np.random.default_rng([number, len(PHASES)])
+    mask_file = data / "masks" / f"{patient_id}-venous.nii.gz"
+    if mask_file.exists():
+        return
+    lesions = {}
+    for index, phase in enumerate(PHASES):
+        voxels, lesions[phase] = _phantom(number).render(phase, tuple(breaths.uniform(-1, 1, 3) * (1, 2, 4)))
+        tags = {"PatientID": patient_id, "SeriesNumber": index + 2, "SeriesDescription": f"Liver {phase}"}
+        write_series(data / "archive" / patient_id / phase, voxels, GRID, StudyDate="20240115", **tags)
+    mask_file.parent.mkdir(exist_ok=True)
+    sitk.WriteImage(GRID.image(lesions[Phase.VENOUS].astype(np.uint8)), mask_file)

@@ -21,27 +21,27 @@ class Dispatcher:
         with site.engine.connect() as connection:
             self.started_at: float = connection.execute(Now().select()).scalar_one()
 
-    def sweep(self) -> None:
+    def sweep(self, kind: str) -> None:
         jobs.expire(self._engine, self.started_at)
         waiting = self._queue.length()
         if waiting <= AHEAD // 2:
             # If the queue is empty while announced jobs still wait, their messages were lost.
-            announced = jobs.take_for_publishing(self._engine, "cpu", AHEAD - waiting, None if waiting else _LOST_AFTER)
+            announced = jobs.take_for_publishing(self._engine, kind, AHEAD - waiting, None if waiting else _LOST_AFTER)
             if announced:
                 self._queue.publish(announced)
 
-    def drain(self, activity: str) -> None:
-        """Return when no job is queued or running."""
-        total = left = sum(self._open().values())
+    def drain(self, kind: str, activity: str) -> None:
+        """Return when no job of this kind is queued or running."""
+        total = left = sum(self._open(kind).values())
         if not total:
             return
         began = busy_at = time.monotonic()
         warned = False
         with progress(activity, total) as show:
             while left:
-                self.sweep()
+                self.sweep(kind)
                 time.sleep(min(0.02 + (time.monotonic() - began) / 50, 0.1 if left > 8 else 0.03))
-                counts, before = self._open(), left
+                counts, before = self._open(kind), left
                 left = sum(counts.values())
                 show(max(total - left, 0))
                 if left != before or State.RUNNING in counts:
@@ -50,6 +50,6 @@ class Dispatcher:
                     say("Jobs are waiting, and no worker takes them. Start one with `hepaflow worker cpu`.")
                     warned = True
 
-    def _open(self) -> dict[str, int]:
+    def _open(self, kind: str) -> dict[str, int]:
         with self._engine.connect() as connection:
-            return jobs.count_open(connection)
+            return jobs.count_open(connection, kind)

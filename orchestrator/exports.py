@@ -3,14 +3,42 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, literal, select
+from sqlalchemy import Connection, Join, Select, case, func, literal, select
 
 from db.features import as_values
-from db.queries import CURRENT_PREDICTION, LESION, LIVE_FEATURES, LIVE_OUTLINES, PATIENT, STUDY, listed_problems
+from db.queries import (
+    CURRENT_PREDICTION,
+    LESION,
+    LIVE_FEATURES,
+    LIVE_OUTLINES,
+    PATIENT,
+    SCANNED,
+    STUDY,
+    listed_problems,
+)
 from db.rows import setting
-from db.tables import features, jobs, lesions, models, outlines, patients, predictions, recipes, splits, stacks, studies
+from db.tables import (
+    features,
+    files,
+    folders,
+    jobs,
+    lesions,
+    models,
+    outlines,
+    patients,
+    predictions,
+    recipes,
+    sources,
+    splits,
+    stacks,
+    studies,
+)
 from orchestrator.cohort import load_cohort
 from orchestrator.writers import Export
+
+_CARRIED = {"x": "shift_x", "y": "shift_y", "z": "shift_z", "fit": "fit"}
+# An automatic mask is in no split, whatever its patient is in.
+_SPLIT = case((~lesions.c.automatic, splits.c.split)).label("split")
 
 
 def _of(connection: Connection, query: Select[Any]) -> Export:
@@ -21,9 +49,8 @@ def _of(connection: Connection, query: Select[Any]) -> Export:
 def _stacks(connection: Connection, everything: bool) -> Export:
     query = select(PATIENT, STUDY, stacks.c.id.label("stack_id"))
     query = query.add_columns(*stacks.c["series_uid", "description", "slices", "phase", "evidence", "acquisition"])
-    query = query.add_columns(
-        stacks.c.thickness, studies.c.protocol, stacks.c.pass_number.label("pass"), stacks.c.missing
-    )
+    query = query.add_columns(stacks.c.thickness, *studies.c["accession", "date", "protocol"])
+    query = query.add_columns(stacks.c.pass_number.label("pass"), stacks.c.missing)
     query = query.select_from(stacks.join(studies).join(patients)).order_by(
         PATIENT, STUDY, stacks.c.pass_number, stacks.c.id
     )
@@ -33,7 +60,7 @@ def _stacks(connection: Connection, everything: bool) -> Export:
 def _lesions(connection: Connection, _: bool) -> Export:
     labels = {lesion.id: lesion.label for lesion in load_cohort(connection).lesions}
     query = (
-        select(PATIENT, STUDY, LESION, splits.c.split, lesions.c.automatic, lesions.c.id.label("number"))
+        select(PATIENT, STUDY, LESION, _SPLIT, lesions.c.automatic, lesions.c.id.label("number"))
         .select_from(lesions.join(studies).join(patients).outerjoin(splits))
         .where(lesions.c.id.in_(select(outlines.c.lesion_id).select_from(LIVE_OUTLINES)))
         .order_by(PATIENT, STUDY, LESION)
@@ -42,13 +69,46 @@ def _lesions(connection: Connection, _: bool) -> Export:
     return Export(export.columns | {"diagnosis": bool}, ((*row, labels.get(row[-1])) for row in export.rows))
 
 
+def _outlines(connection: Connection, _: bool) -> Export:
+    carried = [features.c.carried[key].as_float().label(name) for key, name in _CARRIED.items()]
+    query = (
+        select(PATIENT, STUDY, LESION, stacks.c.phase, outlines.c.stack_id)
+        .add_columns(outlines.c.location["path"].as_string().label("mask"), lesions.c.automatic)
+        .add_columns(outlines.c.drawn_on_id.label("carried_from"), *carried)
+        .select_from(_of_patients(LIVE_OUTLINES.outerjoin(features, features.c.job_id == outlines.c.job_id)))
+    )
+    return _of(connection, query.order_by(PATIENT, STUDY, LESION, stacks.c.phase, stacks.c.id))
+
+
+def _of_patients(outlined: Join) -> Join:
+    return (
+        outlined.join(lesions, lesions.c.id == outlines.c.lesion_id)
+        .join(studies, studies.c.id == lesions.c.study_id)
+        .join(patients)
+    )
+
+
+def _files(connection: Connection, everything: bool) -> Export:
+    query = select(
+        sources.c.path.label("source"), folders.c.path.label("folder"), *files.c["name", "outcome", "missing"]
+    )
+    query = (
+        query.select_from(files.join(folders).join(sources)).where(SCANNED).order_by(files.c.folder_id, files.c.name)
+    )
+    return _of(connection, query if everything else query.where(~files.c.missing))
+
+
+def _protocols(connection: Connection, everything: bool) -> Export:
+    from orchestrator.protocols import protocols
+
+    return protocols(connection, everything)
+
+
 def _features(connection: Connection, _: bool) -> Export:
     names = connection.scalar(select(recipes.c.names).where(recipes.c.id == setting(connection, "recipe"))) or []
     query = (
         select(PATIENT, STUDY, LESION, stacks.c.phase, features.c.vector)
-        .select_from(LIVE_FEATURES.join(lesions, lesions.c.id == outlines.c.lesion_id))
-        .join(studies, studies.c.id == lesions.c.study_id)
-        .join(patients)
+        .select_from(_of_patients(LIVE_FEATURES))
         .order_by(PATIENT, STUDY, LESION, stacks.c.phase, stacks.c.id)
     )
     export = _of(connection, query)
@@ -59,7 +119,7 @@ def _features(connection: Connection, _: bool) -> Export:
 def _predictions(connection: Connection, everything: bool) -> Export:
     query = (
         select(PATIENT, STUDY, LESION, models.c.task, models.c.kind.label("model"), models.c.id.label("version"))
-        .add_columns(predictions.c.probability, predictions.c.call, splits.c.split, models.c.phases, models.c.validated)
+        .add_columns(predictions.c.probability, predictions.c.call, _SPLIT, models.c.phases, models.c.validated)
         .add_columns(lesions.c.automatic, func.coalesce(CURRENT_PREDICTION, literal(False)).label("current"))
         .select_from(predictions.join(lesions).join(studies).join(patients).outerjoin(splits))
         .join(models, models.c.id == predictions.c.model_id)
@@ -89,6 +149,9 @@ TABLES: dict[str, Callable[[Connection, bool], Export]] = {
     "features": _features,
     "problems": _problems,
     "lesions": _lesions,
+    "protocols": _protocols,
+    "outlines": _outlines,
+    "files": _files,
     "stacks": _stacks,
     "models": _models,
     "jobs": _jobs,

@@ -30,7 +30,7 @@ class Phantom:
     seed: int
     hcc: bool
 
-    def render(self, phase: Phase, shift: tuple[float, float, float] = (0, 0, 0)) -> tuple[Array, Array]:
+    def render(self, phase: Phase, shift: tuple[float, ...] = (0, 0, 0)) -> tuple[Array, Array]:
         """The voxels and the lesion's mask, with the patient moved by `shift` (x, y, z) millimetres."""
         traits, noise = np.random.default_rng(self.seed), np.random.default_rng([self.seed, PHASES.index(phase)])
         axes = zip(GRID.origin[::-1], GRID.spacing, np.ogrid[GRID.box], shift[::-1], strict=True)

@@ -1,17 +1,22 @@
 """The steps of a run. Each plans what is missing from what is stored, so any can be interrupted and repeated."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from db.connection import exclusive
+from db.problems import replace_problems
 from db.site import Site
+from db.words import SourceKind
 from orchestrator.cohort import Cohort, load_cohort
 from orchestrator.dispatch import Dispatcher
 from orchestrator.extraction import choose_recipe, plan_extractions
-from orchestrator.intake.labelling import Labelling
+from orchestrator.intake import archive
+from orchestrator.intake.label_sheets import store_sheets
+from orchestrator.intake.labelling import Readings
 from orchestrator.intake.manifest import take_manifest
+from orchestrator.intake.request import Request
 from orchestrator.prediction import match_champions, plan_predictions
 from orchestrator.progress import say
 from orchestrator.promotion import judge_challengers
@@ -38,30 +43,45 @@ class Pipeline:
             check_installed()
         return recipe
 
-    def take(self, source: Path) -> int:
-        source_id, labelling = take_manifest(self.site, source, self.settings.labels)
-        _show_readings(labelling)
-        return source_id
+    def take(self, request: Request, recipe: Recipe) -> None:
+        """Bring the database in line with what was given, and with the sheets and masks that it remembers."""
+        site, archived = self.site, request.source.kind is SourceKind.ARCHIVE
+        with site.engine.connect() as connection:
+            scans = list(request.scans(connection, site, self.settings.workspace)) if archived else []
+        with exclusive(site.engine) as connection:
+            sheets = request.remember(connection, site, scans)
+        readings: Readings = Counter()
+        if archived:
+            archive.index(site, self.dispatcher, scans)
+            archive.outline(site, self.dispatcher, sheets, recipe.label)
+        else:
+            readings += take_manifest(site, request.source.path, self.settings.labels).readings
+        if rows := [rows for source, rows in sheets.items() if source.kind is SourceKind.LABELS]:
+            with exclusive(site.engine) as connection:
+                labelling = store_sheets(connection, rows, self.settings.labels, self.settings.label_window_days)
+                replace_problems(connection, "labels", labelling.problems)
+            readings += labelling.readings
+        _show_readings(readings)
 
     def extract(self, recipe: Recipe) -> None:
         with exclusive(self.site.engine) as connection:
             assign_splits(connection)
             plan_extractions(connection, recipe, self.settings.max_slice_thickness)
             match_champions(connection, load_cohort(connection))
-        self.dispatcher.drain("Extracting features")
+        self.dispatcher.drain("extract", "Extracting features")
 
     def train(self, challenge: bool) -> list[int]:
         """Returns the new versions."""
         judged = judge_challengers(self.site, self.cohort())  # Any that an interrupted run left.
         with exclusive(self.site.engine) as connection:
             plan_training(connection, cohort := load_cohort(connection), challenge)
-        self.dispatcher.drain("Training")
+        self.dispatcher.drain("train", "Training")
         return judged + judge_challengers(self.site, cohort)
 
     def predict(self) -> None:
         with exclusive(self.site.engine) as connection:
             plan_predictions(connection, load_cohort(connection))
-        self.dispatcher.drain("Predicting")
+        self.dispatcher.drain("predict", "Predicting")
 
     def cohort(self) -> Cohort:
         with self.site.engine.connect() as connection:
@@ -85,11 +105,11 @@ def open_pipeline(settings: Settings, create: bool = False) -> Iterator[Pipeline
         site.engine.dispose()
 
 
-def _show_readings(labelling: Labelling) -> None:
-    for column in sorted({column for column, _, _ in labelling.readings}):
-        readings = (
+def _show_readings(readings: Readings) -> None:
+    for column in sorted({column for column, _, _ in readings}):
+        meanings = (
             f'"{word}" as {"positive" if value else "negative"} ({count:,})'
-            for (its_column, word, value), count in labelling.readings.most_common()
+            for (its_column, word, value), count in readings.most_common()
             if its_column == column
         )
-        say(f"Read {column} {', '.join(readings)}.")
+        say(f"Read {column} {', '.join(meanings)}.")

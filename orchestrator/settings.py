@@ -1,12 +1,14 @@
 """Settings: from options, then HEPAFLOW_* variables, then hepaflow.toml in the workspace."""
 
+import json
 import os
+import shlex
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 from pydantic_settings.sources import InitSettingsSource
 
 from db.errors import SetupError
@@ -30,6 +32,18 @@ class Settings(BaseSettings):
     engine: Literal["native", "pyradiomics"] | None = None
     max_slice_thickness: PositiveFloat = 7.5
     labels: dict[str, bool] = {}
+    label_window_days: NonNegativeInt = 90
+    segmenter: Annotated[list[str], NoDecode] = []
+    segmenter_seconds: PositiveFloat = 3600
+
+    @field_validator("segmenter", mode="before")
+    @classmethod
+    def _split_command(cls, command: Any) -> Any:
+        if isinstance(command, str):
+            command = json.loads(command) if command.startswith("[") else shlex.split(command)
+        if command and not all(place in str(command) for place in ("{image}", "{mask}")):
+            raise ValueError("the command must hold {image} and {mask}")
+        return command
 
     @classmethod
     def settings_customise_sources(

@@ -1,5 +1,6 @@
 """Where the work stands."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -9,8 +10,8 @@ from sqlalchemy import Connection, distinct, func, select
 from db import tables
 from db.connection import Now
 from db.jobs import OPEN
-from db.queries import CURRENT_PREDICTION, LIVE_FEATURES, LIVE_OUTLINES, listed_problems
-from db.tables import jobs, lesions, outlines, stacks, studies
+from db.queries import CURRENT_PREDICTION, LIVE_FEATURES, LIVE_OUTLINES, SCANNED, listed_problems
+from db.tables import files, jobs, lesions, outlines, stacks, studies
 from db.words import State
 from orchestrator.training import champions
 
@@ -30,6 +31,15 @@ def stage_counts(connection: Connection) -> dict[str, int]:
     return {name: connection.execute(query).scalar_one() for name, query in queries.items()}
 
 
+def file_counts(connection: Connection) -> dict[str, int]:
+    """The files of archives and masks folders by outcome, the commonest first."""
+    scanned = select(tables.folders.c.id).join(tables.sources).where(SCANNED)
+    query = select(files.c.outcome, func.count()).where(~files.c.missing, files.c.folder_id.in_(scanned))
+    counts = Counter(dict(connection.execute(query.group_by(files.c.outcome)).all()))
+    found = connection.scalar(scanned.with_only_columns(func.sum(tables.folders.c.files))) or 0
+    return dict((counts + Counter({"not-read-yet": found - counts.total()})).most_common())
+
+
 def status(connection: Connection) -> dict[str, Any]:
     def tally(column: Any, *conditions: Any) -> dict[str, int]:
         query = select(column, func.count()).where(*conditions).group_by(column).order_by(column)
@@ -42,6 +52,7 @@ def status(connection: Connection) -> dict[str, Any]:
         by_kind.setdefault(kind, {})[state] = count
     return {
         "counts": stage_counts(connection),
+        "files": file_counts(connection),
         "splits": tally(tables.splits.c.split),
         "jobs": by_kind,
         "queues": tally(jobs.c.queue, jobs.c.state == State.QUEUED),
@@ -72,6 +83,8 @@ def status_lines(facts: dict[str, Any]) -> Iterator[str]:
         return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
 
     yield f"Counts: {listed(facts['counts'])}"
+    if facts["files"]:
+        yield f"Files: {listed(facts['files'])}"
     yield f"Patients by split: {listed(facts['splits'])}"
     for kind, states in facts["jobs"].items():
         yield f"Jobs to {kind}: {listed(states)}"

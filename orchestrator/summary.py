@@ -12,7 +12,7 @@ from db.words import Split, State
 from orchestrator.cohort import load_cohort, patients_by_class
 from orchestrator.progress import counted
 from orchestrator.settings import DEFAULT_WORKSPACE, Settings
-from orchestrator.status import stage_counts
+from orchestrator.status import file_counts, stage_counts
 from orchestrator.training import champions
 from workers.learning.statistics import auc_with_interval
 
@@ -24,11 +24,13 @@ def summary(connection: Connection, settings: Settings, since: float) -> Iterato
     query = select(jobs.c.kind, func.count()).where(jobs.c.state == State.DONE, jobs.c.finished_at >= since)
     done = connection.execute(query.group_by(jobs.c.kind).order_by(func.min(jobs.c.finished_at))).all()
     yield f"Done: {', '.join(counted(count, f'{kind} job') for kind, count in done) or 'no job was needed'}."
+    if outcomes := file_counts(connection):
+        yield f"Files: {sum(outcomes.values()):,} found; {', '.join(f'{n:,} {why}' for why, n in outcomes.items())}."
     counts = stage_counts(connection)
     yield (
         f"Stored: {counted(counts['patients'], 'patient')}, {counted(counts['studies'], 'study', 'studies')}, "
-        f"{counted(counts['lesions'], 'lesion')}; {counts['extracted']:,} with features, "
-        f"{counts['predicted']:,} with a prediction."
+        f"{counted(counts['stacks'], 'stack')}, {counted(counts['lesions'], 'lesion')}; "
+        f"{counts['extracted']:,} with features, {counts['predicted']:,} with a prediction."
     )
     yield from _problems(connection)
     yield from _models(connection)

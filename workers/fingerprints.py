@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 
-def _members(path: Path) -> list[Path]:
+def members(path: Path) -> list[Path]:
     return sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
 
 
@@ -15,13 +15,13 @@ def stamp_of(status: os.stat_result) -> str:
 
 def stamp(path: Path) -> str:
     """Changes with the content, and needs no file to be opened."""
-    stamps = "/".join(f"{file.name}:{stamp_of(file.stat())}" for file in _members(path))
+    stamps = "/".join(f"{file.name}:{stamp_of(file.stat())}" for file in members(path))
     return hashlib.sha256(os.fsencode(stamps)).hexdigest()[:32]
 
 
 def content(path: Path) -> str:
     digests = []
-    for member in _members(path):
+    for member in members(path):
         with member.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").digest())
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:32]

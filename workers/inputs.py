@@ -1,6 +1,6 @@
 """Opening the stacks, masks and recipes that the database describes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,14 @@ from typing import Any
 from sqlalchemy import Engine, bindparam, select
 
 from db import tables
+from db.paths import disk_name
 from db.site import Site
 from workers import fingerprints
 from workers.errors import PassingError
-from workers.imaging.files import open_outline, open_volume
+from workers.imaging.files import open_region, open_volume
 from workers.imaging.geometry import Volume
-from workers.imaging.masks import Outline
+from workers.imaging.segments import Region, packed, unpacked
+from workers.imaging.series import volume_of
 from workers.radiomics.recipe import Recipe, load_recipe
 
 _STACK = select(*tables.stacks.c["source_id", "location", "content"]).where(tables.stacks.c.id == bindparam("stack"))
@@ -24,7 +26,7 @@ class Stored:
     """Where a stack or a mask is, and what it held when it was planned on."""
 
     source_id: int
-    location: dict[str, Any]
+    location: dict[str, Any] = field(compare=False)
     content: str
 
     def path(self, site: Site) -> Path:
@@ -40,14 +42,34 @@ def stored_stack(site: Site, stack_id: int) -> Stored:
 
 
 def open_stack(site: Site, stack: Stored) -> Volume:
-    return open_volume(stack.path(site))
+    if "slices" not in stack.location:
+        return open_volume(stack.path(site))
+    return _indexed_volume(stack, site.root(stack.source_id))
 
 
-def open_mask(site: Site, mask: Stored, recipe: Recipe) -> Outline:
+@lru_cache(maxsize=2)
+def _indexed_volume(stack: Stored, root: Path) -> Volume:
+    """A study's jobs follow each other, so its decoded slices are kept for the next."""
+    slices = [[disk_name(path), *rest] for path, *rest in stack.location["slices"]]
+    return volume_of(stack.location | {"slices": slices}, root)
+
+
+def open_mask(site: Site, mask: Stored, recipe: Recipe) -> Region:
+    if "artifact" in mask.location:
+        return unpacked(site.store.get(mask.location["artifact"]))
     segment, channel = mask.location["segment"], mask.location.get("channel")
-    return open_outline(
+    return open_region(
         mask.path(site), recipe.label if segment is None else segment, recipe.channel if channel is None else channel
     )
+
+
+def stored_region(site: Site, region: Region) -> dict[str, Any]:
+    """Put a lesion's region in the store, so that no later job opens its mask file again."""
+    corners = region.corners()
+    return {
+        "artifact": site.store.put(packed(region), ".mask"),
+        "bounds": [corners.min(axis=0).tolist(), corners.max(axis=0).tolist()],
+    }
 
 
 @lru_cache(maxsize=8)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, select
 
@@ -13,6 +13,9 @@ from db.words import Split, Task
 from orchestrator.intake import cells
 from orchestrator.intake.sheets import Row
 from workers.errors import InputError
+
+Readings = Counter[tuple[str, str, bool]]
+"""The rows of each (column, word, meaning), so that the user can check the mapping."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,8 @@ class Statement:
 
 @dataclass(frozen=True)
 class Labelling:
-    """`readings` counts the rows of each (column, word, meaning), so that the user can check the mapping."""
-
     problems: list[Problem]
-    readings: Counter[tuple[str, str, bool]]
+    readings: Readings
 
 
 def store_statements(connection: Connection, statements: list[Statement], words: Mapping[str, bool]) -> Labelling:
@@ -99,7 +100,10 @@ def _store_splits(connection: Connection, statements: list[Statement], problems:
 
 
 def _conflict(column: str, statements: list[Statement]) -> Iterable[Problem]:
-    places = ", ".join(statement.row.place.rpartition(" ")[2] for statement in statements[:10])
-    for statement in statements:
-        reason = f"Rows {places} disagree on the {column}."
-        yield Problem(statement.row.place, "rows-disagree", reason, "Correct the wrong one.", statement.study_id)
+    rows = [statement.row for statement in statements]
+    return (replace(disagreement(column, rows, each.row), study_id=each.study_id) for each in statements)
+
+
+def disagreement(column: str, rows: list[Row], row: Row) -> Problem:
+    places = ", ".join(each.place.rpartition(" ")[2] for each in rows[:10])
+    return Problem(row.place, "rows-disagree", f"Rows {places} disagree on the {column}.", "Correct the wrong one.")

@@ -17,7 +17,7 @@ from orchestrator.intake import cells
 from orchestrator.intake.contents import contents
 from orchestrator.intake.labelling import Labelling, Statement, store_statements
 from orchestrator.intake.sheets import Columns, Row, read_sheet
-from orchestrator.workspace import remember_source
+from orchestrator.intake.sources import remember_source
 from workers.errors import InputError
 from workers.imaging.phases import Phase
 
@@ -108,8 +108,8 @@ def _with_lesion_codes(entries: list[Entry], phased: bool, problems: list[Proble
             problems += (Problem(entry.row.place, "rows-disagree", reason, remedy) for entry in same)
 
 
-def take_manifest(site: Site, path: Path, words: Mapping[str, bool]) -> tuple[int, Labelling]:
-    """Bring the database in line with the manifest. Returns its source's id."""
+def take_manifest(site: Site, path: Path, words: Mapping[str, bool]) -> Labelling:
+    """Bring the database in line with the manifest."""
     entries, problems = read_manifest(path)
     with exclusive(site.engine) as connection:
         source_id = remember_source(connection, SourceKind.MANIFEST, path)
@@ -148,7 +148,7 @@ def take_manifest(site: Site, path: Path, words: Mapping[str, bool]) -> tuple[in
         statements = [Statement(e.row, p, s, e.lesion, f"{source_id}") for e, p, s in pairs]
         labelling = store_statements(connection, statements, words)
         replace_problems(connection, f"source {source_id}", problems + labelling.problems)
-    return source_id, labelling
+    return labelling
 
 
 def _store_outlines(

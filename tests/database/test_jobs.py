@@ -113,7 +113,7 @@ def test_lost_messages_are_announced_again(site):
     ids = plan(site, "a", "b", "c")
 
     def take(lost_after):
-        return [job_id for job_id, _ in jobs.take_for_publishing(site.engine, "cpu", 2, lost_after)]
+        return [job_id for job_id, _ in jobs.take_for_publishing(site.engine, "extract", 2, lost_after)]
 
     assert [take(None), take(None), take(None), take(60)] == [ids[:2], ids[2:], [], []]
     change(site, published_at=Now() - 61)

@@ -21,7 +21,7 @@ _explicit, _length = Struct("<HH2sH").unpack_from, Struct("<L").unpack_from
 
 
 class CutOffError(Exception):
-    """The file ends inside an element."""
+    """The file ends inside an element. The argument is what was found before."""
 
 
 def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes] | None:
@@ -45,7 +45,7 @@ def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes]
             (length,) = _length(data, at + 4)
         elif vr in _LONG:
             if base + at + 12 > size:
-                raise CutOffError
+                raise CutOffError(found)
             (length,) = _length(data, at + 8)
             at += 4
         at += 8
@@ -65,5 +65,5 @@ def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes]
         if not depth and PIXEL_DATA in found:
             break
     if depth or base + at > size:
-        raise CutOffError
+        raise CutOffError(found)
     return found

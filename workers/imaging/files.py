@@ -1,15 +1,17 @@
 """Opening images and masks, given as paths or as SimpleITK images."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import SimpleITK as sitk
 
+from workers import fingerprints
 from workers.errors import InputError
 from workers.imaging.geometry import Volume
 from workers.imaging.integrity import is_whole
-from workers.imaging.labelmaps import outline_in
-from workers.imaging.masks import Outline
+from workers.imaging.labelmaps import label_map
+from workers.imaging.segments import Drawing, References, Region, empty, lesions_among, named, unclear
 from workers.limits import check_bytes, check_voxels
 
 Source = sitk.Image | str | PathLike[str]
@@ -18,7 +20,7 @@ SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha")
 
 
 def open_volume(source: Source) -> Volume:
-    if not isinstance(source, sitk.Image) and Path(source).is_dir():
+    if not isinstance(source, sitk.Image) and _is_dicom(Path(source)):
         from workers.imaging.series import open_series
 
         return open_series(Path(source), "image")
@@ -28,16 +30,46 @@ def open_volume(source: Source) -> Volume:
     return Volume.of(image)
 
 
-def open_outline(
-    source: Source, segment: int | str | None, channel: int | None = None, fallback: int | None = None
-) -> Outline:
-    if isinstance(segment, str):
-        segment = int(segment) if segment.strip().isdecimal() else segment.strip()
-    if not isinstance(source, sitk.Image) and Path(source).is_dir():
-        from workers.imaging.series import open_series
+def open_drawing(source: Source) -> Drawing:
+    if isinstance(source, sitk.Image) or not _is_dicom(path := Path(source)):
+        return label_map(_image(source, "mask"))
+    from workers.imaging.dicom_masks import dicom_mask
+    from workers.imaging.headers import read_header
+    from workers.imaging.series import open_series
 
-        source = open_series(Path(source), "mask").image()
-    return outline_in(_image(source, "mask"), segment, channel, fallback)
+    first = next(filter(None, map(read_header, fingerprints.members(path))), None)
+    if first and first[0].modality in ("SEG", "RTSTRUCT") and path.is_file():
+        return dicom_mask(path)
+    drawing = label_map(open_series(path, "mask").image())
+    assert first
+    return replace(drawing, references=References(study_uid=first[0].study_uid, patient_id=first[0].patient_id))
+
+
+def open_region(
+    source: Source, segment: int | str | None, channel: int | None = None, or_first: bool = False
+) -> Region:
+    """The segment with that number or name. Without one, the sole lesion, else with `or_first` an unnamed value 1."""
+    segments = [each for each in open_drawing(source).segments if channel is None or each.layer in (None, channel)]
+    if not segments:
+        raise empty()
+    if segment is None and len(lesions := lesions_among(segments)) == 1:
+        chosen = lesions[0]
+    elif segment is None and (not or_first or any(each.name for each in segments)):
+        raise unclear(segments)
+    else:
+        chosen = named(segments, 1 if segment is None else segment)
+    if (region := chosen.region()) is None:
+        raise empty()
+    return region
+
+
+def _is_dicom(path: Path) -> bool:
+    """A folder is taken for a series. A file's content decides, unless its name says that it is something else."""
+    if not path.is_file() or path.name.lower().endswith(SUFFIXES):
+        return path.is_dir()
+    from workers.imaging.headers import read_header
+
+    return read_header(path) is not None
 
 
 def _image(source: Source, what: str) -> sitk.Image:

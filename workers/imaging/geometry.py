@@ -56,18 +56,32 @@ class Grid:
         """Turn (..., 3) points into fractional indices (z, y, x)."""
         return np.asarray((np.asarray(points) - self.origin) @ np.linalg.inv(self.steps))
 
+    def contains(self, points: ArrayLike, reach: float = 0.5) -> Array:
+        """Whether each of (..., 3) points lies within `reach` voxels of the outermost centres."""
+        indices = self.indices(points)
+        return np.asarray(((indices >= -reach) & (indices <= np.array(self.shape) - 1 + reach)).all(axis=-1))
+
     def corners(self, margin: float = 0.5) -> Array:
         """The eight corner points, `margin` voxels beyond the outermost centres."""
         return self.points(list(product(*((-margin, size - 1 + margin) for size in self.shape))))
 
     def extent(self) -> str:
-        corners = self.corners()
-        spans = zip("xyz", corners.min(axis=0), corners.max(axis=0), strict=True)
-        return ", ".join(f"{axis} {low:.0f} to {high:.0f}" for axis, low, high in spans) + " mm"
+        return extent_of(self.corners())
 
     def crop(self, box: Box) -> "Grid":
         origin = self.points([part.start for part in box])
         return replace(self, shape=tuple(part.stop - part.start for part in box), origin=tuple(origin.tolist()))
+
+    def box_around(self, points: Array) -> Box:
+        """As much of the box around the points as lies on the grid."""
+        reach = self.indices(points)
+        low, high = (end.clip(0, self.shape).astype(int) for end in (reach.min(axis=0), reach.max(axis=0) + 2))
+        return tuple(map(slice, low.tolist(), high.tolist()))
+
+    def resampled(self, image: sitk.Image, interpolator: int, beyond: float) -> Array:
+        size, spacing = self.shape[::-1], self.spacing[::-1]
+        moved = sitk.Resample(image, size, sitk.Transform(), interpolator, self.origin, spacing, self.direction, beyond)
+        return sitk.GetArrayFromImage(moved)
 
     def image(self, voxels: Array | None = None) -> sitk.Image:
         """Make a SimpleITK image here. Without voxels it serves only to convert coordinates."""
@@ -121,6 +135,11 @@ class Volume:
             return self.read(tuple(source)).transpose(order)[:: signs[0], :: signs[1], :: signs[2]]
 
         return Volume(turned, read)
+
+
+def extent_of(points: Array) -> str:
+    spans = zip("xyz", points.min(axis=0), points.max(axis=0), strict=True)
+    return ", ".join(f"{axis} {low:.0f} to {high:.0f}" for axis, low, high in spans) + " mm"
 
 
 def shifted(box: Box, by: list[int]) -> Box:

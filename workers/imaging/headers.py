@@ -1,5 +1,6 @@
 """What we read from a DICOM file's header. Names and birth dates are not among it."""
 
+import logging
 import os
 import re
 import warnings
@@ -19,6 +20,8 @@ from pydicom.tag import BaseTag
 from workers.errors import InputError
 from workers.imaging.elements import PIXEL_DATA, CutOffError, walk
 from workers.limits import check_bytes, check_voxels
+
+logging.getLogger("pydicom").propagate = False  # It logs the values that it dislikes, and those may be identifiers.
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,13 @@ _TIME = re.compile(r"(\d\d):?(\d\d)(?::?(\d\d(?:\.\d+)?))?")
 
 def read_header(path: str | Path) -> tuple[Header, list[Frame]] | None:
     """None if the file is not DICOM. An object without pictures has no frames."""
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         with parsing():
-            raw = walk(descriptor, os.fstat(descriptor).st_size, _WANTED)
+            try:
+                raw = walk(descriptor, os.fstat(descriptor).st_size, _WANTED)
+            except CutOffError as error:
+                raise CutOffFileError(_shared(tuple(map(error.args[0].get, _SHARED.values())))) from None
             if raw is not None and raw.get(_SHARED["NumberOfFrames"]) is None and _simple(raw):
                 header = _shared(tuple(map(raw.get, _SHARED.values())))
                 return header, [_frame(lambda keyword: raw.get(_OWN[keyword], b"").decode("latin-1").strip("\0 "), 0)]
@@ -109,8 +115,8 @@ def parsing() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (CutOffError, EOFError):
-        raise cut_off() from None
+    except EOFError:
+        raise CutOffFileError(None) from None
     except (InputError, MemoryError):
         raise
     except Exception as error:
@@ -120,8 +126,12 @@ def parsing() -> Iterator[None]:
         raise InputError("file-unreadable", reason, "Export it again, uncompressed.") from None
 
 
-def cut_off() -> InputError:
-    return InputError("file-cut-off", "A DICOM file ends early.", "Let the copy finish, or export it again.")
+class CutOffFileError(InputError):
+    """`header` is as much as could be read, which often tells the series."""
+
+    def __init__(self, header: Header | None) -> None:
+        super().__init__("file-cut-off", "A DICOM file ends early.", "Let the copy finish, or export it again.")
+        self.header = header
 
 
 def _looks_like_dicom(start: bytes) -> bool:
@@ -150,7 +160,7 @@ def _parsed(path: Path, has_pixels: bool | None) -> tuple[Header, list[Frame]]:
     header = replace(header, sop_class=header.sop_class or dataset.file_meta.get("MediaStorageSOPClassUID", ""))
     if not (has_pixels or PIXEL_DATA in dataset):
         if not header.sop_class or "Image Storage" in pydicom.uid.UID(header.sop_class).name:
-            raise cut_off()
+            raise CutOffFileError(header)
         return header, []
     groups = dataset.get("PerFrameFunctionalGroupsSequence")
     if not groups:

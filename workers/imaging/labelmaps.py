@@ -1,86 +1,68 @@
-"""Choosing the lesion in a mask image: NIfTI, NRRD, MHA, Slicer's layered .seg.nrrd, or a DICOM image series."""
+"""The segments of a mask image: NIfTI, NRRD, MHA, Slicer's layered .seg.nrrd, or a DICOM image series."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import SimpleITK as sitk
 
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Grid, bounding_box
-from workers.imaging.masks import Mask, Outline
+from workers.imaging.masks import Outline
+from workers.imaging.roles import Role, role_of
+from workers.imaging.segments import Drawing, Segment
 
-_MOST_LABELS = 255
+_MOST_LABELS = 200
 
 
-def outline_in(
-    image: sitk.Image, segment: int | str | None, channel: int | None = None, fallback: int | None = None
-) -> Outline:
-    """The region with the value or the name `segment`; without one, the sole non-zero value, else `fallback`."""
-    if isinstance(segment, str):
-        segment, channel = _by_name(image, segment)
-    voxels = _layer(image, channel)
-    box = bounding_box(voxels)
-    if box is None:
-        raise InputError("mask-empty", "The mask has no foreground.", "Outline the lesion, or remove it from the list.")
-    crop, corner = voxels[box], tuple(part.start for part in box)
-    filled = crop != 0
-    value = crop.max() or crop.min()
-    if segment in (None, value) and np.count_nonzero(crop == value) == np.count_nonzero(filled):
-        return Outline(Grid.of(image), Mask(corner, np.ascontiguousarray(filled)))
+def label_map(image: sitk.Image) -> Drawing:
+    grid, voxels, layers = Grid.of(image), sitk.GetArrayViewFromImage(image), image.GetNumberOfComponentsPerPixel()
+    names, segments = _slicer_names(image), []
+    for layer in range(layers):
+        layer_voxels = voxels[..., layer] if layers > 1 else voxels
+        if box := bounding_box(layer_voxels):
+            crop, corner = np.array(layer_voxels[box]), [part.start for part in box]
+            for value in _values(crop):
+                number = int(value) if float(value).is_integer() else 1
+                name, role = names.get((number, layer), ("", Role.UNNAMED))
+                segments.append(Segment(number, name, role, partial(_outline, grid, crop, corner, value), layer))
+    return Drawing(segments, grid)
 
+
+def _values(crop: Array) -> list[float]:
+    filled, value = crop != 0, crop.max() or crop.min()
+    if np.count_nonzero(crop == value) == np.count_nonzero(filled):
+        return [value]
     values = np.unique(crop[filled])
-    fractions = values.size > 1 and not (values == np.rint(values)).all()
-    if fractions or np.isnan(values).any() or (segment is None and values.size > _MOST_LABELS):
-        raise InputError(
-            "mask-not-labels",
-            f"The mask holds {values.size} different values from {values[0]:g} to {values[-1]:g}, like a "
-            "probability map or an image.",
-            "Threshold it, and check that image and mask are not swapped.",
-        )
-    wanted = fallback if segment is None else segment
-    if wanted is not None and (mask := Mask.around(crop == wanted, corner)) and wanted != 0:
-        return Outline(Grid.of(image), mask)
-    listed = ", ".join(f"{value:g}" for value in values[:20].tolist())
-    raise InputError(
-        "segment-unclear" if segment is None else "segment-missing",
-        f"The mask holds the values {listed}" + ("." if segment is None else f", and not {segment}."),
-        "Name the lesion's value as `segment`.",
+    if not (values == np.rint(values)).all() or values.size > _MOST_LABELS:
+        raise not_labels(values)
+    return list(values)
+
+
+def not_labels(values: Array) -> InputError:
+    return InputError(
+        "mask-not-labels",
+        f"The mask holds {values.size} different values from {values[0]:g} to {values[-1]:g}, like a probability map "
+        "or an image.",
+        "Threshold it, and check that image and mask are not swapped.",
     )
 
 
-def named_segments(image: sitk.Image) -> list[tuple[str, int, int]]:
-    """Slicer's segments as (name, value, layer)."""
-    found = []
-    for index in itertools.count():
-        if not image.HasMetaDataKey(f"Segment{index}_Name"):
-            break
-        value, layer = (
-            int(image.GetMetaData(key)) if image.HasMetaDataKey(key) else default
-            for key, default in ((f"Segment{index}_LabelValue", 1), (f"Segment{index}_Layer", index))
-        )
-        found.append((image.GetMetaData(f"Segment{index}_Name"), value, layer))
+def _outline(grid: Grid, crop: Array, corner: list[int], value: float) -> Outline | None:
+    return Outline.around(grid, crop == value, corner)
+
+
+def _slicer_names(image: sitk.Image) -> dict[tuple[int, int], tuple[str, Role]]:
+    """By value and layer."""
+
+    def field(index: int, name: str, default: object = "") -> str:
+        key = f"Segment{index}_{name}"
+        return str(image.GetMetaData(key) if image.HasMetaDataKey(key) else default).strip()
+
+    found = {}
+    for index in itertools.takewhile(lambda index: field(index, "Name"), itertools.count()):
+        # The terminology lists a context, a category and a type, each code as scheme^value^meaning.
+        codes = field(index, "Tags").partition("TerminologyEntry:")[2].split("~")[2:3]
+        role = role_of(name := field(index, "Name"), *(code.rpartition("^")[2] for code in codes))
+        found[int(field(index, "LabelValue", 1)), int(field(index, "Layer", index))] = name, role
     return found
-
-
-def _by_name(image: sitk.Image, segment: str) -> tuple[int, int]:
-    segments = named_segments(image)
-    matches = [(value, layer) for name, value, layer in segments if name.strip().casefold() == segment.casefold()]
-    if len(matches) != 1:
-        raise InputError(
-            "segment-unclear" if matches else "segment-missing",
-            f'The mask has {len(matches)} segments named "{segment}".',
-            f"Use one of: {', '.join(name for name, _, _ in segments)}." if segments else "Give its value instead.",
-        )
-    return matches[0]
-
-
-def _layer(image: sitk.Image, channel: int | None) -> Array:
-    voxels, layers = sitk.GetArrayViewFromImage(image), image.GetNumberOfComponentsPerPixel()
-    if (channel is None and layers > 1) or (channel or 0) >= layers:
-        names = ", ".join(name for name, _, _ in named_segments(image))
-        raise InputError(
-            "segment-unclear",
-            f"The mask has {layers} layers" + (f" with the segments {names}." if names else "."),
-            "Give the lesion's name as `segment`, or its layer as label_channel.",
-        )
-    return np.asarray(voxels[..., channel] if layers > 1 else voxels)

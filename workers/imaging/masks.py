@@ -1,13 +1,13 @@
 """A lesion's voxels, and how a mask is placed on an image by patient coordinates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import SimpleITK as sitk
 
 from workers.errors import InputError
-from workers.imaging.geometry import Array, Box, Grid, Volume, bounding_box, grown
+from workers.imaging.geometry import Array, Box, Grid, Volume, bounding_box, extent_of
 
 _ON_LATTICE = 0.1
 """How far, in voxels, a mask's voxel may lie from the image's and still be the same voxel."""
@@ -47,23 +47,29 @@ class Outline:
     grid: Grid
     mask: Mask
 
+    @classmethod
+    def around(cls, grid: Grid, inside: Array, corner: Sequence[int]) -> "Outline | None":
+        mask = Mask.around(inside, corner)
+        return cls(grid, mask) if mask else None
+
+    def corners(self) -> Array:
+        return self.grid.crop(self.mask.box).corners()
+
+    def moved(self, shift: Array) -> "Outline":
+        """By (x, y, z) millimetres."""
+        return Outline(replace(self.grid, origin=tuple((self.grid.origin + shift).tolist())), self.mask)
+
+    def check_within(self, target: Grid) -> None:
+        if not target.contains(self.grid.crop(self.mask.box).corners(margin=0)).all():
+            check_covered(self.grid.points(np.argwhere(self.mask.inside) + self.mask.corner), target)
+
     def on(self, target: Grid) -> Mask:
         """The same region on another grid, which must hold all of it."""
         if self.grid == target:
             return self.mask
+        self.check_within(target)
         own = Volume(self.grid.crop(self.mask.box), self.mask.inside.__getitem__).along(target.axes)
         centres = target.indices(own.grid.corners(margin=0))
-        limits = np.array(target.shape) - 0.5
-        if (centres.min(axis=0) < -0.5).any() or (centres.max(axis=0) > limits).any():
-            voxels = target.indices(self.grid.points(np.argwhere(self.mask.inside) + self.mask.corner))
-            outside = ((voxels < -0.5) | (voxels > limits)).any(axis=1)
-            if outside.any():
-                raise InputError(
-                    "mask-misplaced" if outside.all() else "lesion-not-covered",
-                    f"{'The' if outside.all() else 'Part of the'} lesion ({own.grid.extent()}) lies outside the image "
-                    f"({target.extent()}).",
-                    "Check that the mask belongs to this image, and that its header keeps the image's position.",
-                )
         first = np.rint(centres[0])
         same_voxels = first + own.grid.indices(own.grid.corners(margin=0))
         # A mask one voxel thick has its corners together along that axis, so its thickness is checked apart.
@@ -72,21 +78,23 @@ class Outline:
         return _nearest(own, target)
 
 
+def check_covered(points: Array, target: Grid, reach: float = 0.5) -> None:
+    if (outside := ~target.contains(points, reach)).any():
+        raise InputError(
+            "mask-misplaced" if outside.all() else "lesion-not-covered",
+            f"{'The' if outside.all() else 'Part of the'} lesion ({extent_of(points)}) lies outside the image "
+            f"({target.extent()}).",
+            "Check that the mask belongs to this image, and that its header keeps the image's position.",
+        )
+
+
+def between_voxels() -> InputError:
+    return InputError("lesion-too-small", "The lesion lies between the image's voxels.", "Check its mask.")
+
+
 def _nearest(own: Volume, target: Grid) -> Mask:
-    reach = target.indices(own.grid.corners())
-    spans = zip(np.floor(reach.min(axis=0)).tolist(), np.ceil(reach.max(axis=0)).tolist(), strict=True)
-    box = grown(tuple(slice(int(low), int(high) + 1) for low, high in spans), 0, target.shape)
-    grid = target.crop(box)
-    moved = sitk.Resample(
-        own.grid.image(own.read(own.grid.box).astype(np.uint8)),
-        grid.shape[::-1],
-        sitk.Transform(),
-        sitk.sitkNearestNeighbor,
-        grid.origin,
-        grid.spacing[::-1],
-        grid.direction,
-    )
-    mask = Mask.around(sitk.GetArrayFromImage(moved), [part.start for part in box])
+    box, image = target.box_around(own.grid.corners()), own.grid.image(own.read(own.grid.box).astype(np.uint8))
+    mask = Mask.around(target.crop(box).resampled(image, sitk.sitkNearestNeighbor, 0), [part.start for part in box])
     if mask is None:
-        raise InputError("lesion-too-small", "The lesion lies between the image's voxels.", "Check its mask.")
+        raise between_voxels()
     return mask

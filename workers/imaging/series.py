@@ -11,6 +11,7 @@ import numpy as np
 import pydicom
 from pydicom.pixels import pixel_array
 
+from workers import fingerprints
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Box, Grid, Volume
 from workers.imaging.headers import parsing, read_header
@@ -19,10 +20,10 @@ from workers.imaging.stacks import LEAST_SLICES, Slice, Stack, sort_series
 _AIR = -1024
 
 
-def describe(stack: Stack) -> dict[str, Any]:
+def describe(stack: Stack, grid: Grid) -> dict[str, Any]:
     """All that `volume_of` needs, as plain data."""
     return {
-        "grid": asdict(stack.grid()),
+        "grid": asdict(grid),
         "slices": [[each.path, each.frame.number, each.frame.slope, each.frame.intercept] for each in stack.slices],
         "padding": stack.header.padding,
     }
@@ -92,8 +93,8 @@ def open_series(path: Path, what: str) -> Volume:
     """The one stack in a folder, or in a multi-frame file."""
     root = path if path.is_dir() else path.parent
     series: dict[str, list[Slice]] = defaultdict(list)
-    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-        if file.is_file() and (found := read_header(file)) and found[0].modality != "SEG":
+    for file in fingerprints.members(path):
+        if (found := read_header(file)) and found[0].modality != "SEG":
             series[found[0].series_uid] += [Slice(file.name, found[0], frame) for frame in found[1]]
     stacks = []
     for slices in series.values():
@@ -107,4 +108,4 @@ def open_series(path: Path, what: str) -> Volume:
             f"The {what}'s folder holds {len(stacks)} DICOM stacks of {LEAST_SLICES} or more slices.",
             "Give a folder with one pass of one series, or run on the whole archive.",
         )
-    return volume_of(describe(stacks[0]), root)
+    return volume_of(describe(stacks[0], stacks[0].grid()), root)

@@ -16,6 +16,7 @@ from workers.limits import check_voxels
 
 LEAST_SLICES = 3
 
+_SAME_BREATH = 20.0
 _SAME_PLACE = 0.01
 _ROUNDING = 0.06
 """In millimetres: some scanners write positions with one decimal."""
@@ -45,6 +46,12 @@ class Stack:
     def time(self) -> float | None:
         return min((each.frame.time for each in self.slices if each.frame.time is not None), default=None)
 
+    @property
+    def reconstruction(self) -> tuple[object, ...]:
+        """What it shares with the other passes of its series."""
+        header = self.header
+        return series_of(header), header.kernel, header.rows, header.columns, *(round(n, 2) for n in header.spacing)
+
     def grid(self) -> Grid:
         """The lattice that the slices lie on. Raises if they lie on none: gaps are never averaged."""
         header = self.header
@@ -54,18 +61,25 @@ class Stack:
         return lattice(header, np.array([each.frame.position for each in self.slices]))
 
 
+def series_of(header: Header) -> str:
+    return header.series_uid or f"{header.series_number} {header.description}"
+
+
 def lattice(header: Header, positions: Array) -> Grid:
     axes = axes_of(header.orientation)
     offsets = (positions - positions[0]) @ axes.T
     step, gaps = offsets[-1, 2] / (len(offsets) - 1), np.diff(offsets[:, 2])
+    even = np.abs(offsets[:, 2] - step * np.arange(len(offsets))).max() <= max(2 * _ROUNDING, 0.02 * step)
     if np.abs(offsets[:, :2]).max() > max(_ROUNDING, 0.1 * min(header.spacing)):
         angle = np.degrees(np.arctan2(np.hypot(*offsets[:, :2].T).max(), offsets[-1, 2]))
+        uneven = f" Their gaps are uneven too, from {gaps.min():.3g} to {gaps.max():.3g} mm: a slice may be missing."
         raise InputError(
             "gantry-tilt",
-            f"The slices are sheared against each other by {angle:.1f}°, as from a tilted gantry.",
+            f"The slices are sheared against each other by {angle:.1f}°, as from a tilted gantry."
+            + ("" if even else uneven),
             "Export a reconstruction without tilt.",
         )
-    if np.abs(offsets[:, 2] - step * np.arange(len(offsets))).max() > max(2 * _ROUNDING, 0.02 * step):
+    if not even:
         multiples = gaps / gaps.min()
         if np.abs(multiples - np.rint(multiples)).max() < 0.1 and np.median(multiples) < 1.5:
             raise InputError(
@@ -141,7 +155,7 @@ def _alike(one: Header, other: Header) -> bool:
 def _passes(slices: list[Slice]) -> list[list[Slice]]:
     """Split where the scanner went over the same ground again."""
     heights = (np.array([each.frame.position for each in slices]) @ axes_of(slices[0].header.orientation)[2]).tolist()
-    acquisitions = defaultdict(list)
+    times, acquisitions = [each.frame.time or 0 for each in slices], defaultdict(list)
     for index, each in enumerate(slices):
         acquisitions[each.frame.acquisition or 0].append(index)
 
@@ -153,9 +167,10 @@ def _passes(slices: list[Slice]) -> list[list[Slice]]:
     reach = (0.0, 0.0)
     for _, members in sorted(acquisitions.items()):
         repeats = any(b - a < _SAME_PLACE for a, b in pairwise(sorted(heights[index] for index in members)))
-        for sweep in _sweeps(sorted(members, key=when), heights) if repeats else [members]:
+        for sweep in _sweeps(sorted(members, key=when), heights, times) if repeats else [members]:
             low, high = min(heights[index] for index in sweep), max(heights[index] for index in sweep)
-            if passes and not repeats and (low > reach[1] + _SAME_PLACE or high < reach[0] - _SAME_PLACE):
+            new_ground = low > reach[1] + _SAME_PLACE or high < reach[0] - _SAME_PLACE
+            if passes and not repeats and new_ground and times[sweep[0]] - times[passes[-1][-1]] < _SAME_BREATH:
                 passes[-1] += sweep
                 reach = min(low, reach[0]), max(high, reach[1])
             else:
@@ -164,14 +179,21 @@ def _passes(slices: list[Slice]) -> list[list[Slice]]:
     return [[slices[index] for index in sorted(members, key=heights.__getitem__)] for members in passes]
 
 
-def _sweeps(in_order: list[int], heights: list[float]) -> list[list[int]]:
+def _sweeps(in_order: list[int], heights: list[float], times: list[float]) -> list[list[int]]:
     """Cut a sequence of slices wherever the table stops or turns back."""
+
+    def pause(before: int, after: int) -> tuple[float, float]:
+        return times[after] - times[before], round(abs(heights[after] - heights[before]), 1)
+
     sweeps = [in_order[:1]]
     for index in in_order[1:]:
         sweep = sweeps[-1]
         move = heights[index] - heights[sweep[-1]]
-        if abs(move) < _SAME_PLACE or move * (heights[sweep[-1]] - heights[sweep[0]]) < 0:
+        if abs(move) < _SAME_PLACE:
             sweeps.append([index])
+        elif move * (heights[sweep[-1]] - heights[sweep[0]]) < 0:
+            # The slice at the turn belongs to the side that it is nearer to, in time or else in space.
+            sweeps.append([sweep.pop(), index] if pause(*sweep[-2:]) > pause(sweep[-1], index) else [index])
         else:
             sweep.append(index)
     return sweeps

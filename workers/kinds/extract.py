@@ -8,6 +8,7 @@ from db.site import Site
 from db.tables import outlines, recipes
 from workers.errors import InputError, PassingError
 from workers.imaging.geometry import Grid
+from workers.imaging.registration import carry
 from workers.inputs import Stored, open_mask, open_stack, stored_recipe, stored_stack
 from workers.radiomics.api import measure
 
@@ -29,12 +30,15 @@ def run(site: Site, job: Job) -> Store:
         raise PassingError("Its lesion is no longer in the source.")
     volume = open_stack(site, stored_stack(site, row.stack_id))
     _check_thickness(volume.grid, job.payload["thickest"])
-    outline = open_mask(site, Stored(row.source_id, row.location, row.content), recipe)
-    features = measure(volume, outline, recipe)
+    region, carried = open_mask(site, Stored(row.source_id, row.location, row.content), recipe), None
+    if row.drawn_on_id:
+        region, carriage = carry(region, open_stack(site, stored_stack(site, row.drawn_on_id)), volume)
+        carried = dict(zip("xyz", carriage.shift.tolist(), strict=True)) | {"fit": carriage.fit}
+    features = measure(volume, region, recipe)
     _check_names(site, recipe_id, list(features))
 
     def store(connection: Connection) -> None:
-        store_vector(connection, job.id, recipe_id, list(features.values()), None)
+        store_vector(connection, job.id, recipe_id, list(features.values()), carried)
 
     return store
 

@@ -2,9 +2,9 @@
 
 from os import PathLike
 
-from workers.imaging.files import Source, open_outline, open_volume
+from workers.imaging.files import Source, open_region, open_volume
 from workers.imaging.geometry import Volume
-from workers.imaging.masks import Outline
+from workers.imaging.segments import Region
 from workers.radiomics.engine import compute, ensure_compiled
 from workers.radiomics.recipe import Params, Recipe, load_recipe
 
@@ -20,10 +20,10 @@ def extract(
 
     Args:
         image: A SimpleITK image, a NIfTI, NRRD or MHA file, or a folder that holds one DICOM series.
-        mask: The same. It is placed on the image by patient coordinates.
+        mask: The same, or a DICOM SEG or RTSTRUCT. It is placed on the image by patient coordinates.
         params: A pyradiomics parameter file (YAML or JSON), or the same as a mapping. The image is then taken as it
             is stored. The default gives 788 features on a 1 mm grid, whatever the image's axes and pixel type.
-        segment: The lesion's value or name in the mask. The default is the sole non-zero value.
+        segment: The lesion's value or name in the mask. The default is its sole lesion.
         engine: "native", or "pyradiomics" to run that library.
 
     Raises:
@@ -31,14 +31,14 @@ def extract(
     """
     recipe, as_stored = load_recipe(params, engine), params is not None
     # Given a parameter file, pyradiomics takes label 1 unless told otherwise.
-    outline = open_outline(mask, recipe.label if segment is None else segment, recipe.channel, 1 if as_stored else None)
-    return measure(open_volume(image), outline, recipe, as_stored)
+    region = open_region(mask, recipe.label if segment is None else segment, recipe.channel, or_first=as_stored)
+    return measure(open_volume(image), region, recipe, as_stored)
 
 
-def measure(volume: Volume, outline: Outline, recipe: Recipe, as_stored: bool = False) -> dict[str, float]:
+def measure(volume: Volume, region: Region, recipe: Recipe, as_stored: bool = False) -> dict[str, float]:
     if not as_stored:
         volume = volume.along()
-    mask = outline.on(volume.grid)
+    mask = region.on(volume.grid)
     if recipe.method is None:
         from workers.radiomics.reference import run_pyradiomics
 

@@ -74,6 +74,7 @@ def upgrade() -> None:
         sa.Column("path", sa.Text(), nullable=False),
         sa.Column("root", sa.Text(), nullable=False),
         sa.Column("given_at", sa.Double(), nullable=False),
+        sa.Column("missing", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_sources")),
         sa.UniqueConstraint("kind", "path", name=op.f("uq_sources_kind_path")),
     )
@@ -169,6 +170,7 @@ def upgrade() -> None:
         sa.Column("header_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
         sa.Column("record", sa.JSON(), nullable=True),
         sa.Column("outcome", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=True),
         sa.Column("missing", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["folder_id"], ["folders.id"], name=op.f("fk_files_folder_id")),
         sa.ForeignKeyConstraint(["header_id"], ["headers.id"], name=op.f("fk_files_header_id")),
@@ -177,6 +179,13 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("files", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_files_header_id"), ["header_id"], unique=False)
+        batch_op.create_index(
+            batch_op.f("ix_files_kind"),
+            ["kind"],
+            unique=False,
+            sqlite_where=sa.text("kind IS NOT NULL"),
+            postgresql_where=sa.text("kind IS NOT NULL"),
+        )
 
     op.create_table(
         "labels",
@@ -219,7 +228,7 @@ def upgrade() -> None:
         sa.Column("slices", sa.Integer(), nullable=True),
         sa.Column("thickness", sa.Double(), nullable=True),
         sa.Column("pass_number", sa.Integer(), nullable=True),
-        sa.Column("facts", sa.JSON(), nullable=True),
+        sa.Column("facts", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("missing", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["source_id"], ["sources.id"], name=op.f("fk_stacks_source_id")),
         sa.ForeignKeyConstraint(["study_id"], ["studies.id"], name=op.f("fk_stacks_study_id")),

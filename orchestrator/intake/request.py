@@ -1,0 +1,97 @@
+"""What one `run` was given, checked before anything is stored, and the folders that it has to scan."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from db.errors import SetupError
+from db.site import Site
+from db.words import SourceKind
+from orchestrator.intake import label_sheets, mask_files, phase_rules
+from orchestrator.intake.scan import Scan, compare
+from orchestrator.intake.sheets import Row, read_sheet
+from orchestrator.intake.sources import Source, absolute, forget, probably_unmounted, remember_source, remembered
+from orchestrator.progress import say
+
+SHEETS = {
+    SourceKind.LABELS: label_sheets.COLUMNS,
+    SourceKind.PHASES: phase_rules.COLUMNS,
+    SourceKind.MASK_TABLE: mask_files.COLUMNS,
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """`sheets` has the rows of those of the `given` sources that are sheets."""
+
+    given: list[Source]
+    sheets: dict[Source, list[Row]]
+    allow_missing: bool
+
+    @classmethod
+    def of(
+        cls, source: Path, labels: Path | None, masks: Path | None, phases: Path | None, allow_missing: bool
+    ) -> "Request":
+        if not source.is_dir() and (masks or phases) and source.exists():
+            raise SetupError("--masks and --phases go with an archive. A manifest has columns for them.")
+        paths = {
+            SourceKind.ARCHIVE if source.is_dir() else SourceKind.MANIFEST: source,
+            SourceKind.MASKS if masks and masks.is_dir() else SourceKind.MASK_TABLE: masks,
+            SourceKind.PHASES: phases,
+            SourceKind.LABELS: labels,
+        }
+        given = [Source(0, kind, absolute(path)) for kind, path in paths.items() if path]
+        for each in given:
+            if not each.path.exists():
+                raise SetupError(f"{each.path} does not exist. If it is on a share, check that the share is mounted.")
+        sheets = {each: read_sheet(each.path, SHEETS[each.kind]) for each in given if each.kind in SHEETS}
+        return cls(given, sheets, allow_missing)
+
+    @property
+    def source(self) -> Source:
+        return self.given[0]
+
+    def scans(self, connection: Connection, site: Site, workspace: Path) -> Iterator[Scan]:
+        """Of the archive and of every masks folder. Where sources lie within each other, a file belongs to one."""
+        stored = remembered(connection, SourceKind.ARCHIVE, SourceKind.MASKS)
+        known = {(each.kind, each.path): each for each in (*self.given, *stored)}.values()
+        archives, masks = (
+            [each for each in known if each.kind is kind] for kind in (SourceKind.ARCHIVE, SourceKind.MASKS)
+        )
+        outermost = min((each for each in archives if each.holds(self.source)), key=lambda each: len(each.path.parts))
+        for source in [each for each in archives if outermost.holds(each)] + masks:
+            others = masks if source.kind is SourceKind.ARCHIVE else archives + masks
+            inner = [site.local(each.path) for each in others if source.holds(each) and each.path != source.path]
+            if source.kind is SourceKind.ARCHIVE:
+                if (absorbed := source is not outermost) and not source.id:
+                    continue
+            else:
+                absorbed = any(each.path == source.path for each in archives)
+            root = None if absorbed else site.local(source.path)
+            own = [path for path in (workspace, Path(site.store_root)) if root and not root.is_relative_to(path)]
+            scan = compare(connection, source, root, inner + own)
+            if scan.lacks_too_many and not self.allow_missing:
+                raise probably_unmounted(source, f"lacks {scan.stored - scan.found:,} of its {scan.stored:,} files")
+            yield scan
+
+    def remember(self, connection: Connection, site: Site, scans: list[Scan]) -> dict[Source, list[Row]]:
+        """Store the sources, and return the rows of every remembered sheet, the one that was given last last."""
+        folders = {(scan.source.kind, scan.source.path): scan for scan in scans}
+        for each in self.given:
+            if scan := folders.get((each.kind, each.path)):
+                scan.source = replace(each, id=remember_source(connection, each.kind, each.path))
+            elif each.kind in SHEETS:
+                remember_source(connection, each.kind, each.path)
+        sheets = {}
+        for each in remembered(connection, *SHEETS):
+            if (path := site.local(each.path)).exists():
+                sheets[each] = self.sheets.get(replace(each, id=0)) or read_sheet(path, SHEETS[each.kind])
+            elif each.kind is SourceKind.MASK_TABLE and scans and not self.allow_missing:
+                raise probably_unmounted(each, "is gone")
+            elif self.allow_missing:
+                forget(connection, each)
+            elif each.kind is not SourceKind.MASK_TABLE:
+                say(f"{each.path} is gone. What it said is kept.")
+        return sheets

@@ -1,0 +1,55 @@
+"""The archives, folders and sheets that the workspace remembers."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import Connection, func, select
+
+from db.connection import Now
+from db.errors import SetupError
+from db.paths import disk_name, stored_name
+from db.rows import sync
+from db.tables import sources
+from db.words import SourceKind
+
+
+@dataclass(frozen=True)
+class Source:
+    """`path` is as it was given. A source that is not stored yet has the id 0."""
+
+    id: int
+    kind: SourceKind
+    path: Path
+
+    def holds(self, other: "Source") -> bool:
+        return other.path.is_relative_to(self.path)
+
+
+def absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (links stay as given, since files are stored relative to them)
+
+
+def remember_source(connection: Connection, kind: SourceKind, path: Path) -> int:
+    path = absolute(path)
+    root = path if kind in (SourceKind.ARCHIVE, SourceKind.MASKS) else path.parent
+    now, latest = connection.execute(select(Now(), func.coalesce(func.max(sources.c.given_at), 0))).one()
+    row = {"kind": kind, "path": stored_name(str(path)), "root": stored_name(str(root)), "missing": False}
+    return sync(connection, sources, ["path", "kind"], [row | {"given_at": max(now, latest + 1e-3)}])[0]
+
+
+def remembered(connection: Connection, *kinds: SourceKind) -> list[Source]:
+    """The one that was given last comes last."""
+    query = sources.select().where(sources.c.kind.in_(kinds), ~sources.c.missing).order_by(sources.c.given_at)
+    return [Source(row.id, SourceKind(row.kind), Path(disk_name(row.path))) for row in connection.execute(query)]
+
+
+def forget(connection: Connection, source: Source) -> None:
+    connection.execute(sources.update().where(sources.c.id == source.id).values(missing=True))
+
+
+def probably_unmounted(source: Source, fault: str) -> SetupError:
+    return SetupError(
+        f"{source.path} {fault}, so it is probably not mounted. Nothing was changed. "
+        "If that is meant, run again with --allow-missing."
+    )

@@ -1,0 +1,46 @@
+"""`run --dry-run`: what was found and what would be done. It stores nothing, and opens no image."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import select
+
+from db import schema
+from db.paths import disk_name
+from db.site import Site
+from db.tables import folders
+from db.words import SourceKind
+from orchestrator.intake.manifest import read_manifest
+from orchestrator.intake.request import Request
+from orchestrator.intake.scan import unread
+from orchestrator.progress import counted
+from orchestrator.settings import Settings
+from orchestrator.status import stage_counts
+from orchestrator.workspace import exists, open_site
+
+
+def preview(settings: Settings, request: Request) -> Iterator[str]:
+    site = open_site(settings) if exists(settings) else Site("sqlite://", str(settings.workspace), settings.roots)
+    schema.upgrade(site.engine)
+    with site.engine.connect() as connection:
+        if request.source.kind is SourceKind.MANIFEST:
+            entries, problems = read_manifest(request.source.path)
+            lesions = counted(len({(entry.study_key, entry.lesion) for entry in entries}), "lesion")
+            yield f"The manifest lists {lesions}. {counted(len(problems), 'row')} would be left out."
+        for scan in (
+            request.scans(connection, site, settings.workspace) if request.source.kind is SourceKind.ARCHIVE else ()
+        ):
+            new = 0
+            for folder in (folder for folder in scan.changed if not folder.fault):
+                folder_id = connection.scalar(
+                    select(folders.c.id).filter_by(source_id=scan.source.id, path=folder.path)
+                )
+                path = site.local(scan.source.path) / disk_name(folder.path)
+                new += sum(differs for _, _, differs in unread(connection, folder_id or 0, path))
+            yield (
+                f"{scan.source.path}: {counted(scan.found, 'file')}. {new:,} new or changed would be read, and "
+                f"{max(scan.stored - scan.found + new, 0):,} earlier ones marked as changed or gone."
+            )
+        for source, rows in request.sheets.items():
+            yield f"{source.path}: {counted(len(rows), 'row')} would be applied."
+        yield f"Stored so far: {', '.join(f'{count:,} {name}' for name, count in stage_counts(connection).items())}."
+    yield "A run would then extract what is new, train what has no champion, and predict. Nothing was changed."

@@ -1,0 +1,83 @@
+"""Outlining lesions with the user's own program."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import SimpleITK as sitk
+from scipy import ndimage
+
+from workers.errors import InputError, PassingError
+from workers.imaging.files import open_drawing
+from workers.imaging.geometry import Volume
+from workers.imaging.masks import Mask, Outline
+from workers.imaging.segments import lesions_among, unclear
+from workers.threads import ONE_THREAD
+
+LEAST_VOLUME = 65.0
+"""In cubic millimetres: a ball 5 mm across. Smaller islands are taken for noise."""
+MOST_LESIONS = 100
+
+_RETRY = "then `hepaflow jobs retry`."
+
+
+def segment(volume: Volume, command: list[str], seconds: float) -> list[Outline]:
+    """Each island of the program's mask is a lesion. The largest comes first."""
+    with tempfile.TemporaryDirectory(prefix="hepaflow-") as name:
+        image, mask = Path(name, "image.nii.gz"), Path(name, "mask.nii.gz")
+        sitk.WriteImage(volume.image(), image, compressionLevel=1)
+        _run([part.replace("{image}", str(image)).replace("{mask}", str(mask)) for part in command], name, seconds)
+        if not mask.is_file():
+            raise InputError("segmenter-failed", "The segmenter wrote no mask file.", f"Check its command, {_RETRY}")
+        segments = open_drawing(mask).segments
+    if segments and not (segments_of_lesions := lesions_among(segments)):
+        raise InputError("segmenter-failed", unclear(segments).reason, f"Have it write lesions only, {_RETRY}")
+    regions = [region for each in (segments_of_lesions if segments else []) if (region := each.region())]
+    found = [island for region in regions for island in _islands(region.on(volume.grid), volume)]
+    if len(found) > MOST_LESIONS:
+        reason = f"The segmenter found {len(found):,} lesions; the limit is {MOST_LESIONS}."
+        raise InputError("segmenter-failed", reason, f"Check its command, {_RETRY}")
+    return sorted(found, key=lambda outline: -np.count_nonzero(outline.mask.inside))
+
+
+def _islands(mask: Mask, volume: Volume) -> list[Outline]:
+    labels, _ = ndimage.label(mask.inside, np.ones((3, 3, 3)))
+    boxes, large = (
+        ndimage.find_objects(labels),
+        np.bincount(labels.ravel())[1:] * np.prod(volume.grid.spacing) >= LEAST_VOLUME,
+    )
+    return [
+        Outline(volume.grid, Mask(tuple(part.start for part in boxes[n]), labels[boxes[n]] == n + 1).moved(mask.corner))
+        for n in np.flatnonzero(large)
+    ]
+
+
+def _run(arguments: list[str], folder: str, seconds: float) -> None:
+    # It gets neither the database's password nor the worker's limit of one thread.
+    env = {
+        name: value for name, value in os.environ.items() if not name.startswith("HEPAFLOW_") and name not in ONE_THREAD
+    }
+    with tempfile.TemporaryFile(dir=folder) as log:
+        try:
+            process = psutil.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+        except OSError as error:
+            raise PassingError(f"This node cannot start the segmenter: {error.strerror}.") from None
+        try:
+            status = process.wait(seconds)
+        except psutil.TimeoutExpired:
+            for each in process, *process.children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    each.kill()
+            process.wait()
+            reason = f"The segmenter was stopped after {seconds:g} s."
+            raise InputError("segmenter-timed-out", reason, f"Raise segmenter_seconds, {_RETRY}") from None
+        if status:
+            log.seek(max(log.tell() - 300, 0))
+            last = " ".join(log.read().decode(errors="replace").replace("\0", "").strip().splitlines()[-1:])
+            raise InputError(
+                "segmenter-failed", f"The segmenter ended with status {status}. {last}", f"Mend it, {_RETRY}"
+            )
