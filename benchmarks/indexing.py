@@ -1,14 +1,15 @@
 """Indexing real CT headers, beside a loop of pydicom, and the orchestrator's memory as the archive grows."""
 
+import shutil
 import tempfile
-import time
+from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
 
 import pydicom
 
 from benchmarks.archives import hcc_series, repeat
-from benchmarks.timing import PRINT_PEAK, command, duration, header, row, verdict
+from benchmarks.timing import PRINT_PEAK, command, duration, header, race, row, verdict
 
 RUN = f"import atexit, orchestrator.cli as cli; atexit.register(lambda: {PRINT_PEAK}); cli.main()"
 
@@ -17,9 +18,10 @@ def read_headers(folder):
     return [pydicom.dcmread(file, stop_before_pixels=True).SeriesInstanceUID for file in folder.iterdir()]
 
 
-def timed(function):
-    began, result = time.perf_counter(), function()
-    return time.perf_counter() - began, result
+def run(archive, workspace, peaks, fresh):
+    if fresh:
+        shutil.rmtree(workspace, ignore_errors=True)
+    peaks.append(int(command("python", "-c", RUN, "run", archive, "--slots", 2, "--workspace", workspace)().stdout))
 
 
 def main():
@@ -28,8 +30,11 @@ def main():
         with tempfile.TemporaryDirectory() as name, Pool(2) as pool:
             archive = Path(name, "archive")
             repeat(files := hcc_series(), archive, copies, pixels=False)
-            run = command("python", "-c", RUN, "run", archive, "--slots", 2, "--workspace", Path(name, "workspace"))
-            (first, result), (again, _) = timed(run), min((timed(run) for _ in range(3)), key=lambda pair: pair[0])
-            theirs, _ = timed(lambda: pool.map(read_headers, archive.iterdir()))  # noqa: B023
+            ours = partial(run, archive, Path(name, "workspace"), peaks := [])
+            peer = partial(pool.map, read_headers, list(archive.iterdir()))
+            ours(fresh=True)  # A file's first reading also writes its access time.
+            first, again, theirs = race(
+                partial(ours, fresh=True), partial(ours, fresh=False), peer, seconds=30, warm=False
+            )
             times = duration(first), duration(theirs), verdict(theirs / first, 2.5), duration(again)
-            row(f"{copies * len(files):,}", *times, verdict(first / again, 10), f"{int(result.stdout) / 1e6:.0f} MB")
+            row(f"{copies * len(files):,}", *times, verdict(first / again, 10), f"{max(peaks) / 1e6:.0f} MB")

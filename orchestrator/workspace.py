@@ -1,5 +1,8 @@
 """The workspace: its database and its store."""
 
+import os
+from pathlib import Path
+
 from db import schema
 from db.errors import SetupError
 from db.site import Site
@@ -16,7 +19,7 @@ def open_site(settings: Settings, create: bool = False) -> Site:
     """Without `create`, an empty workspace is taken for a mistake."""
     file = settings.workspace / _DATABASE
     if create:
-        settings.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_private(settings.workspace)
     if not exists(settings):
         if not create:
             raise SetupError(
@@ -33,3 +36,10 @@ def open_site(settings: Settings, create: bool = False) -> Site:
     )
     schema.upgrade(site.engine)
     return site
+
+
+def _make_private(folder: Path) -> None:
+    """A folder that holds other things keeps its mode. The database and the store in it are private anyway."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.stat().st_uid == os.getuid() and {entry.name for entry in folder.iterdir()} <= {"hepaflow.toml"}:
+        folder.chmod(0o700)

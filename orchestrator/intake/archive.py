@@ -42,7 +42,9 @@ def outline(site: Site, dispatcher: Dispatcher, sheets: dict[Source, list[Row]],
         plan_surveys(connection, masks)
     dispatcher.drain("survey", "Reading masks")
     with exclusive(site.engine) as connection:
-        placing = place(masks, jobs.results(connection, (mask.job_id for mask in masks)), Matcher(catalogue), label)
+        placing = place(
+            masks, jobs.results(connection, (mask.job_id for mask in masks)), Matcher(connection, catalogue), label
+        )
         planned = plan_segmentation(connection, catalogue, placing, site.segmenter)
     dispatcher.drain("segment", "Segmenting")
     with exclusive(site.engine) as connection:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 
 import numpy as np
+from sqlalchemy import Connection, select
 
+from db import tables
 from orchestrator.intake.catalogue import Stack, Study
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Grid, extent_of
@@ -18,7 +20,8 @@ _SAME_GRID, _SAME_LATTICE, _SAME_EXTENT = 3, 2, 1
 
 
 class Matcher:
-    def __init__(self, catalogue: list[Study]) -> None:
+    def __init__(self, connection: Connection, catalogue: list[Study]) -> None:
+        self._connection = connection
         self._series: dict[str, list[Stack]] = defaultdict(list)
         self._ids: dict[str, list[Stack]] = defaultdict(list)
         self._folders: dict[str, list[Stack]] = defaultdict(list)
@@ -41,8 +44,12 @@ class Matcher:
             set(references.sop_uids),
         )
         if images:
-            stacks = [stack for stack in stacks if not (own := stack.facts["sop_uids"]) or images & set(own)]
+            stacks = [stack for stack in stacks if not stack.facts["shares_series"] or images & self._images(stack)]
         return _one(stacks, "The mask refers to")
+
+    def _images(self, stack: Stack) -> set[str]:
+        location = select(tables.stacks.c.location).where(tables.stacks.c.id == stack.id)
+        return set(self._connection.execute(location).scalar_one()["sop_uids"])
 
     def by_name(
         self, path: str, full_path: PurePosixPath, references: References, grid: Grid | None, bounds: Array

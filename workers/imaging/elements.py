@@ -9,6 +9,8 @@ from collections.abc import Container
 from struct import Struct
 
 PIXEL_DATA = 0x7FE00010
+PLACE = Struct("<QQ")
+"""Where in the file the pixels start, and their length, which is 0 if they are compressed."""
 
 _TRANSFER_SYNTAX = 0x00020010
 _IMPLICIT = b"1.2.840.10008.1.2"
@@ -25,7 +27,7 @@ class CutOffError(Exception):
 
 
 def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes] | None:
-    """The values of the `wanted` tags, and an empty one for the pixels. None if the file needs pydicom's parser."""
+    """The values of the `wanted` tags, and the pixels' PLACE. None if the file needs pydicom's parser."""
     data, base = os.pread(descriptor, _WINDOW, 0), 0
     if data[128:132] != b"DICM":
         return None
@@ -51,7 +53,7 @@ def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes]
         at += 8
         tag = group << 16 | element
         if tag == PIXEL_DATA and not depth:
-            found[tag] = b""
+            found[tag] = PLACE.pack(base + at, 0 if length == _UNDEFINED else length)
         if length == _UNDEFINED:
             if vr == b"UN":
                 return None
@@ -60,7 +62,7 @@ def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes]
         if tag == 0xFFFEE0DD:
             depth -= 1
         elif not depth and (tag in wanted or tag == _TRANSFER_SYNTAX):
-            found[tag] = data[at : at + min(length, _LONGEST_VALUE)]
+            found[tag] = data[at : at + (length if length < _LONGEST_VALUE else _LONGEST_VALUE)]
         at += length
         if not depth and PIXEL_DATA in found:
             break

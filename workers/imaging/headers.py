@@ -1,6 +1,7 @@
 """What we read from a DICOM file's header. Names and birth dates are not among it."""
 
 import logging
+import math
 import os
 import re
 import warnings
@@ -115,7 +116,7 @@ def parsing() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except EOFError:
+    except (CutOffError, EOFError):
         raise CutOffFileError(None) from None
     except (InputError, MemoryError):
         raise
@@ -246,7 +247,7 @@ def _frame(get: Callable[[str], str], number: int) -> Frame:
 
 def numbers(text: str) -> tuple[float, ...]:
     values = tuple(map(float, text.split("\\"))) if text else ()
-    if not all(abs(value) < 1e12 for value in values):
+    if not math.isfinite(sum(values)):
         raise ValueError("not a finite number")
     return values
 

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydicom
-from pydicom.pixels import pixel_array
 
 from workers import fingerprints
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Box, Grid, Volume
-from workers.imaging.headers import parsing, read_header
+from workers.imaging.headers import read_header
+from workers.imaging.pixels import decode
 from workers.imaging.stacks import LEAST_SLICES, Slice, Stack, sort_series
 
 _AIR = -1024
@@ -44,24 +43,12 @@ def volume_of(description: dict[str, Any], root: Path) -> Volume:
         out = np.empty([part.stop - part.start for part in box], np.int32 if whole else np.float64)
         for plane, z in zip(out, range(box[0].start, box[0].stop), strict=True):
             pixels, (_, _, slope, intercept) = stored(z)[box[1:]], slices[z]
-            plane[:] = pixels * slope + intercept
+            np.add(pixels if slope == 1 else pixels * slope, out.dtype.type(intercept), out=plane, casting="unsafe")
             if padding is not None and padding * slope + intercept < _AIR:
                 plane[pixels == padding] = _AIR
         return out
 
     return Volume(grid, read)
-
-
-def decode(path: Path, frame: int) -> Array:
-    with parsing():
-        dataset = None
-        with path.open("rb") as file:
-            if file.read(132)[128:] != b"DICM":
-                dataset = pydicom.dcmread(path, force=True)
-                dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-            elif b"1.2.840.10008.1.2.1.99" in file.read(512):
-                dataset = pydicom.dcmread(path)  # Deflated as a whole, so its pixels cannot be sought.
-        return np.asarray(pixel_array(dataset or path, index=frame))
 
 
 def without_copies(slices: Iterable[Slice], root: Path) -> tuple[list[Slice], list[Slice], list[Slice]]:

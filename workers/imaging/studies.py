@@ -18,7 +18,9 @@ _LEAST_AXIAL = 0.8
 _NOT_FOR_MEASURING = {
     "bolus-tracking": re.compile(r"monitoring|smart ?prep|tracker|locator|bolus track|\bmon$"),
     "projection": re.compile(r"\b(mips?|minip|vrt)\b"),
-    "not-hounsfield": re.compile(r"perfusion\\|iodine|mat_specific|mat_fractional|eff_atomic_num|electron_density"),
+    "not-hounsfield": re.compile(
+        r"perfusion\\|iodine ?(map|\(|no water|density)|mat_specific|mat_fractional|eff_atomic_num|electron_density"
+    ),
 }
 
 

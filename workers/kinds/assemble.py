@@ -87,6 +87,8 @@ def _stack_rows(study: Study) -> Iterator[dict[str, Any]]:
             location, header = describe(stack, grid), stack.header
             for each in location["slices"]:
                 each[0] = stored_name(each[0])
+            if scan.shares_series:  # Only these tell which pass a SEG was drawn on.
+                location["sop_uids"] = [each.frame.sop_uid for each in stack.slices]
             facts = {
                 "grid": asdict(grid),
                 "phase": scan.phase,
@@ -97,7 +99,6 @@ def _stack_rows(study: Study) -> Iterator[dict[str, Any]]:
                 "study_is_whole": whole,
                 "frame_of_reference": header.frame_of_reference,
                 "folder": str(PurePosixPath(location["slices"][0][0]).parent),
-                "sop_uids": [each.frame.sop_uid for each in stack.slices] if scan.shares_series else [],
             }
             yield {
                 "key": digest(stack.reconstruction, acquisitions[id(stack)]),
