@@ -1,6 +1,7 @@
 """What the words in a table's cells mean. A word that is not listed here is never guessed at."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -47,8 +48,9 @@ COLUMN_OF = {Task.HCC: "diagnosis", Task.BDTT: "bdtt"}
 
 
 def plain(text: str) -> str:
-    """Lower case, with single spaces for hyphens and underscores between words, and `1.0` as `1`."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", re.sub(r"\s+|(?<=\w)[-_](?=\w)", " ", text.casefold()).strip())
+    """Lower case, with single spaces for hyphens and underscores between words, no full stop, and `1.0` as `1`."""
+    text = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+    return re.sub(r"^(\d+)[.,]0+(e\+0+)?$", r"\1", re.sub(r"\s+|(?<=\w)[-_](?=\w)", " ", text).strip())
 
 
 def answer(row: Row, task: Task, own_words: Mapping[str, bool]) -> bool | None:

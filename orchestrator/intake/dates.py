@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from dateutil import parser
 
 from workers.errors import InputError
 
 _SHORT = re.compile(r"(\d\d?)([-/. ])\s*(\d\d?)[-/. ]\s*(\d{4}|\d\d)\b")
+_SERIAL = re.compile(r"[2-6]\d{4}([.,]\d+)?")
+"""A spreadsheet's count of days, as a date cell shows when it has lost its format."""
 
 
 def day_first(texts: Iterable[str]) -> bool | None:
@@ -21,8 +23,11 @@ def day_first(texts: Iterable[str]) -> bool | None:
 
 
 def read_date(text: str, day_comes_first: bool | None) -> date:
+    if _SERIAL.fullmatch(text):
+        return date(1899, 12, 30) + timedelta(int(text[:5]))
     short = _SHORT.match(text)
-    if short and day_comes_first is None and int(short[1]) != int(short[3]) and max(int(short[1]), int(short[3])) <= 12:
+    either = short and int(short[1]) != int(short[3]) and max(int(short[1]), int(short[3])) <= 12
+    if (either and day_comes_first is None) or re.fullmatch(r"\d{6}", text):
         raise InputError(
             "date-ambiguous",
             f'The date "{text}" is ambiguous, and the other rows do not settle it.',
