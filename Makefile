@@ -22,11 +22,11 @@ benchmark: .cache/peers/ready
 
 .venv/product: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable ".[gpu]"
 	touch $@
 
 .venv/tools: .venv/product
-	$(BIN)/pip install --quiet --editable ".[dev,pyradiomics]"
+	$(BIN)/pip install --quiet --editable ".[dev,gpu,pyradiomics]"
 	touch $@
 
 .cache/peers/ready: pyproject.toml benchmarks/peers.txt

@@ -13,8 +13,8 @@ import skglm
 import hepaflow
 from benchmarks.timing import duration, header, race, row, verdict
 from tests.public import feature_table
+from workers.learning.folds import grouped_folds
 from workers.learning.solver import Columns, Solver
-from workers.learning.tuning import grouped_folds
 
 SHARES = np.geomspace(1, 0.01, 50)
 

@@ -40,13 +40,17 @@ class Job:
     faults: int
 
 
-def plan(connection: Connection, kind: str, queue: str, plans: Sequence[Plan]) -> list[int]:
-    """Queue those jobs that do not exist or are worth another try. Returns the ids of all, in order."""
+def plan(connection: Connection, kind: str, queue: str, plans: Sequence[Plan], insist: bool = False) -> list[int]:
+    """Queue those jobs that do not exist or are worth another try. Returns the ids of all, in order.
+
+    With `insist`, a rejected one is worth another try too.
+    """
+    again = State.FAILED, State.OBSOLETE, *([State.REJECTED] if insist else [])
     ids: dict[str, int] = {}
     for batch in batches(plans):
         query = select(jobs.c.key, jobs.c.id, jobs.c.state).where(jobs.c.key.in_([each.key for each in batch]))
         found = connection.execute(query).all()
-        _requeue(connection, [row.id for row in found if row.state in (State.FAILED, State.OBSOLETE)])
+        _requeue(connection, [row.id for row in found if row.state in again])
         known = {row.key for row in found}
         common = {"kind": kind, "queue": queue, "state": State.QUEUED}
         if new := [{**common, **each._asdict()} for each in batch if each.key not in known]:
@@ -126,6 +130,27 @@ def claim(engine: Engine, job_id: int, worker: str) -> Job | None:
 def renew(engine: Engine, job: Job) -> None:
     with engine.begin() as connection:
         connection.execute(_RENEW, {"job": job.id, "attempt": job.attempt})
+
+
+def report(engine: Engine, job: Job, progress: Any) -> bool:
+    """Show how far a long job is. False if the attempt was given up on."""
+    with engine.begin() as connection:
+        return bool(connection.execute(_RENEW, {"job": job.id, "attempt": job.attempt, "result": progress}).rowcount)
+
+
+def any_waiting(engine: Engine, kinds: Collection[str], seconds: float) -> bool:
+    """Whether a job of these kinds was announced that long ago, and no worker has taken it."""
+    waiting = jobs.c.state == State.QUEUED, jobs.c.published_at > 0, jobs.c.published_at < Now() - seconds
+    with engine.connect() as connection:
+        return connection.scalar(select(jobs.c.id).where(*waiting, jobs.c.kind.in_(kinds)).limit(1)) is not None
+
+
+def give_way(engine: Engine, job: Job) -> None:
+    """Go to the back of the queue, without blame."""
+    with engine.begin() as connection:
+        _put_back(
+            connection, (jobs.c.id == job.id) & (jobs.c.attempts == job.attempt) & (jobs.c.state == State.RUNNING)
+        )
 
 
 def _end(connection: Connection, job: Job, state: State) -> bool:

@@ -4,14 +4,8 @@ from typing import Any
 
 from sqlalchemy import Select, func, select
 
-from db.tables import features, lesions, outlines, patients, predictions, problems, sources, stacks, studies
+from db.tables import features, lesions, outlines, patients, problems, sources, stacks, studies
 from db.words import SourceKind
-
-CURRENT_PREDICTION = (
-    (predictions.c.lesion_id == lesions.c.id)
-    & (predictions.c.model_id == lesions.c.model_id)
-    & (predictions.c.inputs == lesions.c.inputs)
-)
 
 LIVE_OUTLINES = outlines.join(stacks, (outlines.c.stack_id == stacks.c.id) & ~outlines.c.missing)
 LIVE_FEATURES = LIVE_OUTLINES.join(features, features.c.job_id == outlines.c.job_id)

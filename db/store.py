@@ -24,6 +24,10 @@ class ArtifactStore:
             raise SetupError(f"The artifact {name} is damaged. Restore it from a backup.")
         return data
 
+    def checkpoint(self, job_id: int) -> Path:
+        """The one kind of file here that changes. It lasts until its training ends."""
+        return self.root / "checkpoints" / f"{job_id}.safetensors"
+
     def path(self, name: str) -> Path:
         return self.root / name[:2] / name
 

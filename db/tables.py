@@ -124,7 +124,6 @@ studies = Table(
     Column("protocol", Text),
 )
 
-# `model_id` and `inputs` point at the prediction that is current for the lesion, whether or not it is made yet.
 lesions = Table(
     "lesions",
     metadata,
@@ -132,8 +131,6 @@ lesions = Table(
     _link("study_id", "studies"),
     _needed("code", Text),
     _needed("automatic", Boolean, default=False),
-    _link("model_id", "models", nullable=True),
-    Column("inputs", Text),
     UniqueConstraint("study_id", "code"),
 )
 
@@ -239,7 +236,10 @@ features = Table(
     _needed("vector", LargeBinary),
 )
 
-# A model's id is its version. `artifact` names its file in the store.
+# `key` is a digest of the crop, the backbone's weights and the window. `vectors` is (7, width) little-endian halves.
+embeddings = Table("embeddings", metadata, Column("key", Text, primary_key=True), _needed("vectors", LargeBinary))
+
+# A model's id is its version. `artifact` names its file in the store. `settings` says how its inputs are prepared.
 models = Table(
     "models",
     metadata,
@@ -250,14 +250,16 @@ models = Table(
     _needed("phases", Text),
     _link("recipe_id", "recipes"),
     _needed("artifact", Text),
+    _needed("settings", JSON),
     _needed("patients", Integer),
-    _needed("kept", Integer),
+    Column("kept", Integer),
     _needed("cv_auc", Double),
     _needed("standing", Text),
     _needed("validated", Boolean, default=False),
     Column("decision", Text),
 )
 
+# `inputs` lists the extraction jobs of the outlines that it was made from. `current` is for a champion's, on today's.
 predictions = Table(
     "predictions",
     metadata,
@@ -266,6 +268,7 @@ predictions = Table(
     Column("inputs", Text, primary_key=True),
     _needed("probability", Double),
     _needed("call", Boolean),
+    _needed("current", Boolean, default=False),
 )
 
 # Each step replaces the problems in its own `scope`. `subject` uses our ids only; `file` may name a patient.

@@ -28,6 +28,11 @@ class Task(StrEnum):
     BDTT = "bdtt"
 
 
+class ModelKind(StrEnum):
+    LSR = "lsr"
+    CNN = "cnn"
+
+
 class Split(StrEnum):
     TRAIN = "train"
     VALIDATION = "validation"

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from db.errors import SetupError
+from db.words import ModelKind
 from orchestrator.progress import counted, say
 from workers.errors import InputError
 from workers.threads import ONE_THREAD
@@ -64,7 +65,7 @@ def _database() -> "Engine":
 @workspace_option
 @click.version_option(package_name="hepaflow")
 def cli() -> None:
-    """Radiomics and sparse logistic regression over a liver CT archive. Research software, not a medical device."""
+    """Radiomics and neural networks over a liver CT archive. Research software, not a medical device."""
 
 
 @cli.command()
@@ -85,11 +86,14 @@ def demo(patients: int) -> None:
 @click.option("--phases", type=PATH, help="The sheet from `export protocols`, filled in.")
 @click.option("--dry-run", is_flag=True, help="Count, and say what would be done.")
 @click.option("--allow-missing", is_flag=True, help="Go on although a source lacks over 5% of its files.")
+@click.option("--models", metavar="lsr,cnn", help="[default: lsr, and cnn where a GPU or a GPU worker is present]")
 @params_option
 @engine_option
 @slots_option
 @workspace_option
-def run(dry_run: bool, params: Path | None, engine: str | None, slots: int | None, **given: Any) -> None:
+def run(
+    dry_run: bool, models: str | None, params: Path | None, engine: str | None, slots: int | None, **given: Any
+) -> None:
     """Index, extract features, train what has no champion, and predict.
 
     SOURCE is a folder of DICOM files, or a manifest. The workspace remembers its sheets and masks for later runs.
@@ -97,7 +101,7 @@ def run(dry_run: bool, params: Path | None, engine: str | None, slots: int | Non
     from orchestrator import commands, preview
     from orchestrator.intake.request import Request
 
-    settings, request = _settings(params=params, engine=engine, slots=slots), Request.of(**given)
+    settings, request = _settings(models=models, params=params, engine=engine, slots=slots), Request.of(**given)
     if dry_run:
         print("\n".join(preview.preview(settings, request)))
     else:
@@ -105,13 +109,13 @@ def run(dry_run: bool, params: Path | None, engine: str | None, slots: int | Non
 
 
 @cli.command()
-@click.argument("model", type=click.Choice(["lsr"]), expose_value=False)
+@click.argument("model", type=click.Choice([kind.value for kind in ModelKind]))
 @workspace_option
-def train() -> None:
+def train(model: str) -> None:
     """Train a challenger, which replaces the champion if the validation patients allow."""
     from orchestrator import commands
 
-    commands.train(_settings())
+    commands.train(_settings(), ModelKind(model))
 
 
 @cli.command()
@@ -174,15 +178,49 @@ def extract(image: Path, mask: Path, params: Path | None, segment: str | None, e
 
 
 @cli.command()
-@click.argument("queue", type=click.Choice(["cpu"]))
+@click.argument("queue", type=click.Choice(["cpu", "gpu"]))
 @slots_option
 @workspace_option
 def worker(queue: str, slots: int | None) -> None:
     """Work on the jobs that HEPAFLOW_BROKER_URL announces, until stopped."""
-    os.environ.update(ONE_THREAD)
+    os.environ.update(ONE_THREAD if queue == "cpu" else {})
     from orchestrator import commands
 
     sys.exit(commands.work(_settings(slots=slots), queue))
+
+
+@cli.command()
+@click.argument("folder", type=PATH)
+@click.argument("backbones", nargs=-1)
+def weights(folder: Path, backbones: tuple[str, ...]) -> None:
+    """Download ImageNet weights into FOLDER, for a site with no network. The default backbone is resnet50."""
+    from workers.vision.catalogue import BACKBONES, WHOLE_3D, check_torch
+
+    if unknown := set(backbones) - (known := BACKBONES.keys() - {WHOLE_3D}):
+        raise SetupError(f"{min(unknown)} is not among the backbones with weights: {', '.join(sorted(known))}.")
+    check_torch()
+    from workers.vision.weights import weights_of
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in backbones or ["resnet50"]:
+        (path := folder / f"{name}.safetensors").write_bytes(weights_of(name, None))
+        print(path)
+
+
+@cli.command()
+@click.argument("patient_id")
+@click.option("--out", type=PATH, default=".", help="The folder for the pictures.")
+@workspace_option
+def explain(patient_id: str, out: Path) -> None:
+    """Draw where the CNN looked, for each of a patient's lesions."""
+    from workers.vision.catalogue import check_torch
+
+    check_torch()
+    from orchestrator import explaining
+    from orchestrator.pipeline import open_pipeline
+
+    with open_pipeline(_settings()) as pipeline:
+        print(*explaining.explain(pipeline, patient_id, out), sep="\n")
 
 
 @cli.group()

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from db.errors import SetupError
 from db.queries import LIVE_FEATURES
 from db.tables import problems, stacks
-from db.words import SourceKind
+from db.words import ModelKind, SourceKind
 from orchestrator.intake.request import Request
 from orchestrator.intake.sources import Source, remembered
 from orchestrator.pipeline import Pipeline, open_pipeline
@@ -17,6 +17,8 @@ from orchestrator.settings import Settings
 from orchestrator.summary import model_line, summary
 from orchestrator.training import champions
 from orchestrator.workspace import open_site
+from workers.errors import InputError
+from workers.vision.catalogue import check_torch
 
 
 def run(settings: Settings, request: Request) -> None:
@@ -24,9 +26,14 @@ def run(settings: Settings, request: Request) -> None:
         recipe = pipeline.recipe()
         pipeline.take(request, recipe)
         pipeline.extract(recipe)
-        pipeline.train(challenge=False)
-        pipeline.predict()
-        _summarise(pipeline)
+        skipped = []
+        for learner in pipeline.learners(settings.models):
+            try:
+                pipeline.train(learner, challenge=False)
+                pipeline.predict(learner)
+            except InputError as error:
+                skipped.append(f"Skipped the {learner.kind.upper()}. {error}")
+        _summarise(pipeline, *skipped)
         with pipeline.site.engine.connect() as connection:
             if not _gave_something(connection, request.source):
                 raise SetupError("Nothing in the source was usable. `hepaflow export problems` (or files) says why.")
@@ -41,43 +48,49 @@ def _gave_something(connection: Connection, given: Source) -> bool:
     )
 
 
-def train(settings: Settings) -> None:
+def train(settings: Settings, kind: ModelKind) -> None:
     with open_pipeline(settings) as pipeline:
-        versions = pipeline.train(challenge=True)
+        (learner,) = pipeline.learners([kind])
+        versions = pipeline.train(learner, challenge=True)
         with pipeline.site.engine.connect() as connection:
             for version in versions:
                 say(model_line(connection, version))
-            stopped = problems.c.subject.startswith("train job") | (problems.c.scope == "training")
+            stopped = problems.c.subject.startswith(f"{learner.training} job", autoescape=True) | (
+                problems.c.scope == "training"
+            )
             if problem := connection.execute(problems.select().where(stopped)).first():
                 raise SetupError(f"{problem.reason} {problem.remedy}")
-            if not champions(connection):
-                raise SetupError("No lesion has features in a named phase. Start with `hepaflow run`.")
+            if not champions(connection, kind):
+                raise SetupError("No lesion in a named phase could be learned from. See `hepaflow export problems`.")
         say("`hepaflow predict` applies the champions." if versions else "Nothing has changed since the last training.")
 
 
 def predict(settings: Settings) -> None:
     with open_pipeline(settings) as pipeline:
         with pipeline.site.engine.connect() as connection:
-            if not champions(connection):
+            if not (kinds := {row.kind for row in champions(connection, *settings.models or ())}):
                 raise SetupError("No model is trained on the current features. Run `hepaflow train lsr` first.")
-        pipeline.predict()
+        for learner in pipeline.learners(kinds):
+            pipeline.predict(learner)
         _summarise(pipeline)
 
 
 def work(settings: Settings, queue: str) -> int:
     from workers.app import make_app
-    from workers.broker import join_broker
+    from workers.broker import join_broker, keep_showing
     from workers.worker import serve
 
     if not settings.broker_url:
         raise SetupError("A worker needs HEPAFLOW_BROKER_URL. Without one, `hepaflow run` does the work itself.")
     site = open_site(settings, create=True)
-    join_broker(settings.broker_url, site.join()).close()
+    if queue == "gpu":
+        check_torch()
+    keep_showing(join_broker(settings.broker_url, site.join()), queue)
     site.engine.dispose()
     name = f"{queue}-{os.getpid()}@{socket.gethostname()}"
     return serve(make_app(settings.broker_url), site, queue, name, settings.slot_count, quiet=False)
 
 
-def _summarise(pipeline: Pipeline) -> None:
+def _summarise(pipeline: Pipeline, *notes: str) -> None:
     with pipeline.site.engine.connect() as connection:
-        say("\n".join(summary(connection, pipeline.settings, pipeline.dispatcher.started_at)))
+        say("\n".join([*summary(connection, pipeline.settings, pipeline.dispatcher.started_at), *notes]))

@@ -10,11 +10,12 @@ from sqlalchemy import select
 
 from db.errors import SetupError
 from db.tables import sources
+from db.words import ModelKind
 from orchestrator import commands
 from orchestrator.intake.request import Request
 from orchestrator.phantoms import GRID, PHASES, Phantom, write_series
 from orchestrator.progress import progress, say
-from orchestrator.settings import load_settings
+from orchestrator.settings import CNNSettings, load_settings
 from orchestrator.workspace import open_site
 from workers.imaging.phases import Phase
 
@@ -22,6 +23,9 @@ from workers.imaging.phases import Phase
 def run_demo(workspace: Path, patients: int) -> None:
     # Whatever the environment names, phantoms never enter a real database, broker or store.
     settings = load_settings(workspace).model_copy(update={"database_url": None, "broker_url": None, "store": None})
+    # Unless told otherwise: every model, with the backbone that is quickest on a CPU.
+    cnn = settings.cnn if "cnn" in settings.model_fields_set else CNNSettings(backbone="resnet18")
+    settings = settings.model_copy(update={"models": settings.models or list(ModelKind), "cnn": cnn})
     data = Path(os.path.normpath(settings.workspace / "synthetic"))
     with open_site(settings, create=True).engine.connect() as connection:
         foreign = any(not Path(path).is_relative_to(data) for path in connection.scalars(select(sources.c.path)))

@@ -8,6 +8,7 @@ from db.site import Site
 from db.words import State
 from orchestrator.progress import progress, say
 from orchestrator.queues import Queue
+from workers.kinds import QUEUES
 
 AHEAD = 256
 
@@ -16,19 +17,19 @@ _PATIENCE = 10.0
 
 
 class Dispatcher:
-    def __init__(self, site: Site, queue: Queue) -> None:
-        self._engine, self._queue = site.engine, queue
+    def __init__(self, site: Site, queues: dict[str, Queue]) -> None:
+        self._engine, self.queues = site.engine, queues
         with site.engine.connect() as connection:
             self.started_at: float = connection.execute(Now().select()).scalar_one()
 
     def sweep(self, kind: str) -> None:
         jobs.expire(self._engine, self.started_at)
-        waiting = self._queue.length()
+        waiting = (queue := self.queues[QUEUES[kind]]).length()
         if waiting <= AHEAD // 2:
             # If the queue is empty while announced jobs still wait, their messages were lost.
             announced = jobs.take_for_publishing(self._engine, kind, AHEAD - waiting, None if waiting else _LOST_AFTER)
             if announced:
-                self._queue.publish(announced)
+                queue.publish(announced)
 
     def drain(self, kind: str, activity: str) -> None:
         """Return when no job of this kind is queued or running."""
@@ -46,8 +47,8 @@ class Dispatcher:
                 show(max(total - left, 0))
                 if left != before or State.RUNNING in counts:
                     busy_at = time.monotonic()
-                elif not warned and time.monotonic() - busy_at > _PATIENCE and self._queue.length():
-                    say("Jobs are waiting, and no worker takes them. Start one with `hepaflow worker cpu`.")
+                elif not warned and time.monotonic() - busy_at > _PATIENCE and self.queues[QUEUES[kind]].length():
+                    say(f"Jobs are waiting, and no worker takes them. Start `hepaflow worker {QUEUES[kind]}`.")
                     warned = True
 
     def _open(self, kind: str) -> dict[str, int]:

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Join, Select, case, func, literal, select
+from sqlalchemy import Connection, Join, Select, case, select
 
 from db.features import as_values
 from db.queries import (
-    CURRENT_PREDICTION,
     LESION,
     LIVE_FEATURES,
     LIVE_OUTLINES,
@@ -120,12 +119,12 @@ def _predictions(connection: Connection, everything: bool) -> Export:
     query = (
         select(PATIENT, STUDY, LESION, models.c.task, models.c.kind.label("model"), models.c.id.label("version"))
         .add_columns(predictions.c.probability, predictions.c.call, _SPLIT, models.c.phases, models.c.validated)
-        .add_columns(lesions.c.automatic, func.coalesce(CURRENT_PREDICTION, literal(False)).label("current"))
+        .add_columns(lesions.c.automatic, predictions.c.current)
         .select_from(predictions.join(lesions).join(studies).join(patients).outerjoin(splits))
         .join(models, models.c.id == predictions.c.model_id)
         .order_by(PATIENT, STUDY, LESION, models.c.id)
     )
-    return _of(connection, query if everything else query.where(CURRENT_PREDICTION))
+    return _of(connection, query if everything else query.where(predictions.c.current))
 
 
 def _problems(connection: Connection, _: bool) -> Export:
@@ -135,6 +134,7 @@ def _problems(connection: Connection, _: bool) -> Export:
 def _models(connection: Connection, _: bool) -> Export:
     query = select(models.c.task, models.c.kind.label("model"), models.c.id.label("version"))
     query = query.add_columns(*models.c["phases", "standing", "validated", "patients", "kept", "cv_auc", "decision"])
+    query = query.add_columns(models.c.settings["backbone"].as_string().label("backbone"))
     query = query.add_columns(recipes.c.engine, recipes.c.digest.label("recipe"), models.c.artifact)
     return _of(connection, query.join_from(models, recipes).order_by(models.c.id))
 

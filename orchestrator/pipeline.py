@@ -1,14 +1,14 @@
 """The steps of a run. Each plans what is missing from what is stored, so any can be interrupted and repeated."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from db.connection import exclusive
 from db.problems import replace_problems
 from db.site import Site
-from db.words import SourceKind
+from db.words import ModelKind, SourceKind
 from orchestrator.cohort import Cohort, load_cohort
 from orchestrator.dispatch import Dispatcher
 from orchestrator.extraction import choose_recipe, plan_extractions
@@ -17,7 +17,8 @@ from orchestrator.intake.label_sheets import store_sheets
 from orchestrator.intake.labelling import Readings
 from orchestrator.intake.manifest import take_manifest
 from orchestrator.intake.request import Request
-from orchestrator.prediction import match_champions, plan_predictions
+from orchestrator.learners import CNN, LSR, Learner
+from orchestrator.prediction import Wanted, make_predictions, match_champions
 from orchestrator.progress import say
 from orchestrator.promotion import judge_challengers
 from orchestrator.queues import EmbeddedQueue, Queue, RedisQueue
@@ -26,6 +27,7 @@ from orchestrator.splitting import assign_splits
 from orchestrator.training import plan_training
 from orchestrator.workspace import open_site
 from workers.radiomics.recipe import Recipe
+from workers.vision.catalogue import check_torch
 
 
 @dataclass(frozen=True)
@@ -70,18 +72,35 @@ class Pipeline:
             match_champions(connection, load_cohort(connection))
         self.dispatcher.drain("extract", "Extracting features")
 
-    def train(self, challenge: bool) -> list[int]:
-        """Returns the new versions."""
-        judged = judge_challengers(self.site, self.cohort())  # Any that an interrupted run left.
-        with exclusive(self.site.engine) as connection:
-            plan_training(connection, cohort := load_cohort(connection), challenge)
-        self.dispatcher.drain("train", "Training")
-        return judged + judge_challengers(self.site, cohort)
+    def learners(self, asked: Collection[ModelKind] | None) -> list[Learner]:
+        """Unless `asked`, the CNN only where a GPU or a GPU worker is there, to spare a CPU days of work."""
+        if asked is None:
+            asked = [ModelKind.LSR, *([ModelKind.CNN] if self.dispatcher.queues["gpu"].has_hardware() else [])]
+        return [each for each in (LSR(), CNN(self.settings, self.site, self.dispatcher)) if each.kind in asked]
 
-    def predict(self) -> None:
+    def train(self, learner: Learner, challenge: bool) -> list[int]:
+        """Returns the new versions."""
+        self._check(learner)
+        cohort = self.cohort()
+        judged = judge_challengers(self.site, self.dispatcher, learner, cohort)  # Any that an interrupted run left.
+        plan_training(self.site, learner, cohort, challenge)
+        self.dispatcher.drain(learner.training, f"Training the {learner.kind.upper()}")
+        judged += judge_challengers(self.site, self.dispatcher, learner, cohort)
+        self._match(cohort)
+        return judged
+
+    def predict(self, learner: Learner) -> None:
+        self._check(learner)
+        make_predictions(self.site, self.dispatcher, learner, self._match(cohort := self.cohort()))
+        self._match(cohort)
+
+    def _check(self, learner: Learner) -> None:
+        if learner.kind is ModelKind.CNN and not self.settings.broker_url:
+            check_torch()
+
+    def _match(self, cohort: Cohort) -> Wanted:
         with exclusive(self.site.engine) as connection:
-            plan_predictions(connection, load_cohort(connection))
-        self.dispatcher.drain("predict", "Predicting")
+            return match_champions(connection, cohort)
 
     def cohort(self) -> Cohort:
         with self.site.engine.connect() as connection:
@@ -92,17 +111,16 @@ class Pipeline:
 def open_pipeline(settings: Settings, create: bool = False) -> Iterator[Pipeline]:
     site = open_site(settings, create)
     installation = site.join()
-    queue: Queue
-    queue = (
-        RedisQueue(settings.broker_url, installation)
-        if settings.broker_url
-        else EmbeddedQueue(site, settings.slot_count)
-    )
-    try:
-        with closing(queue):
-            yield Pipeline(settings, site, Dispatcher(site, queue))
-    finally:
-        site.engine.dispose()
+    with ExitStack() as stack:
+        stack.callback(site.engine.dispose)
+        queues: dict[str, Queue] = {}
+        for name in "cpu", "gpu":
+            url = settings.broker_url
+            queues[name] = (
+                RedisQueue(url, installation, name) if url else EmbeddedQueue(site, settings.slot_count, name)
+            )
+            stack.callback(queues[name].close)
+        yield Pipeline(settings, site, Dispatcher(site, queues))
 
 
 def _show_readings(readings: Readings) -> None:

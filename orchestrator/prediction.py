@@ -1,58 +1,85 @@
-"""Matching each lesion with its champion, and planning the predictions that are missing."""
+"""Matching each lesion with its champions, and getting the predictions that are missing."""
 
 from collections import defaultdict
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from db import jobs
+from db.connection import exclusive
 from db.problems import Problem, replace_problems
-from db.queries import CURRENT_PREDICTION
-from db.rows import batches, digest, update_by_id
-from db.tables import lesions, predictions
-from orchestrator.cohort import Cohort
+from db.rows import batches, digest
+from db.site import Site
+from db.tables import models, predictions
+from orchestrator.cohort import Cohort, Lesion
+from orchestrator.dispatch import Dispatcher
+from orchestrator.learners import Learner
 from orchestrator.training import champions
 from workers.kinds import QUEUES
+
+Wanted = dict[int, list[Lesion]]
+"""Lesions, by the model that is to predict them."""
 
 _BATCH = 1000
 
 
-def match_champions(connection: Connection, cohort: Cohort) -> dict[int, tuple[int, str, list[int]]]:
-    """Point each lesion at the best champion whose phases it has: a missing phase is never filled in.
+def _inputs(lesion: Lesion, phases: str) -> str:
+    return "+".join(map(str, lesion.vectors_in(phases.split("+"))))
 
-    Returns (model, inputs, vectors) by lesion. A prediction from other inputs stops being current at once.
+
+def match_champions(connection: Connection, cohort: Cohort) -> Wanted:
+    """For each kind, a lesion gets the best champion whose phases it has: a missing phase is never filled in.
+
+    Their predictions become current. One that was made from other inputs stops being so at once.
     """
-    serving = [(row.id, row.phases.split("+")) for row in champions(connection)]
-    matched, problems = {}, []
+    serving, wanted, keys, problems = champions(connection), defaultdict(list), set(), []
     for lesion in cohort.lesions:
-        for model_id, phases in serving:
-            if lesion.vectors.keys() >= set(phases):
-                matched[lesion.id] = model_id, "+".join(map(str, lesion.vectors_in(phases))), lesion.vectors_in(phases)
-                break
-        else:
-            if serving:
-                reason = f"No model serves its phases ({', '.join(lesion.vectors)})."
-                remedy = "Label more patients who have these phases."
-                problems.append(Problem(f"lesion {lesion.id}", "no-model", reason, remedy, lesion.study_id, lesion.id))
-    changes = {}
-    for lesion_id, *pointer in connection.execute(select(*lesions.c["id", "model_id", "inputs"])):
-        model_id, inputs, _ = matched.get(lesion_id, (None, None, None))
-        if pointer != [model_id, inputs]:
-            changes[lesion_id] = {"model_id": model_id, "inputs": inputs}
-    update_by_id(connection, lesions, changes)
-    replace_problems(connection, "cohort", cohort.problems + problems)
-    return matched
-
-
-def plan_predictions(connection: Connection, cohort: Cohort) -> None:
-    matched = match_champions(connection, cohort)
-    made = set(connection.scalars(select(lesions.c.id).join(predictions, CURRENT_PREDICTION)))
-    by_model: dict[int, list[Any]] = defaultdict(list)
-    for lesion_id, (model_id, inputs, vectors) in matched.items():
-        if lesion_id not in made:
-            by_model[model_id].append([lesion_id, inputs, vectors])
-    payloads = [
-        {"model": model, "lesions": batch} for model, rows in by_model.items() for batch in batches(rows, _BATCH)
+        able = {row.kind: row for row in reversed(serving) if lesion.vectors.keys() >= set(row.phases.split("+"))}
+        for model in able.values():
+            wanted[model.id].append(lesion)
+            keys.add((lesion.id, model.id, _inputs(lesion, model.phases)))
+        if serving and not able:
+            reason = f"No model serves its phases ({', '.join(lesion.vectors)})."
+            remedy = "Label more patients who have these phases."
+            problems.append(Problem(f"lesion {lesion.id}", "no-model", reason, remedy, lesion.study_id, lesion.id))
+    names = "lesion_id", "model_id", "inputs"
+    stored = select(*predictions.c[*names], predictions.c.current)
+    stored = stored.where(predictions.c.current | predictions.c.model_id.in_(wanted))
+    flips = [
+        dict(zip("abc", key, strict=True))
+        for *key, current in connection.execute(stored)
+        if (tuple(key) in keys) != current
     ]
-    plans = [jobs.Plan(digest("predict", payload), payload) for payload in payloads]
-    jobs.supersede(connection, "predict", jobs.plan(connection, "predict", QUEUES["predict"], plans))
+    if flips:
+        this = (predictions.c[name] == bindparam(letter) for name, letter in zip(names, "abc", strict=True))
+        connection.execute(predictions.update().where(*this).values(current=~predictions.c.current), flips)
+    replace_problems(connection, "cohort", cohort.problems + problems)
+    return wanted
+
+
+def stored_scores(connection: Connection, model: Any, lesions: list[Lesion]) -> dict[int, float]:
+    """The probabilities that a model has given those lesions as they are now."""
+    now = {(lesion.id, _inputs(lesion, model.phases)) for lesion in lesions}
+    query = select(*predictions.c["lesion_id", "inputs", "probability"]).where(predictions.c.model_id == model.id)
+    return {lesion_id: value for lesion_id, inputs, value in connection.execute(query) if (lesion_id, inputs) in now}
+
+
+def make_predictions(site: Site, dispatcher: Dispatcher, learner: Learner, wanted: Wanted) -> None:
+    """Those of the learner's kind."""
+    with site.engine.connect() as connection:
+        own = connection.execute(models.select().where(models.c.id.in_(wanted), models.c.kind == learner.kind)).all()
+        made = {model.id: stored_scores(connection, model, wanted[model.id]) for model in own}
+    payloads = []
+    for model in own:
+        missing = [(x, x.vectors_in(model.phases.split("+"))) for x in wanted[model.id] if x.id not in made[model.id]]
+        inputs = learner.inputs(model.settings, {v for _, vectors in missing for v in vectors}) if missing else {}
+        rows = (
+            [lesion.id, _inputs(lesion, model.phases), [inputs[v] for v in vectors]]
+            for lesion, vectors in missing
+            if all(v in inputs for v in vectors)
+        )
+        payloads += [{"model": model.id, "lesions": batch} for batch in batches(rows, _BATCH)]
+    kind, plans = learner.predicting, [jobs.Plan(digest("predict", payload), payload) for payload in payloads]
+    with exclusive(site.engine) as connection:
+        jobs.supersede(connection, kind, jobs.plan(connection, kind, QUEUES[kind], plans))
+    dispatcher.drain(kind, f"Predicting with the {learner.kind.upper()}")

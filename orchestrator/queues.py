@@ -13,6 +13,7 @@ from typing import Protocol
 from db import jobs
 from db.errors import SetupError
 from db.site import Site
+from workers.gpus import visible_gpus
 from workers.threads import ONE_THREAD
 
 Announced = list[tuple[int, str]]
@@ -22,17 +23,25 @@ class Queue(Protocol):
     def length(self) -> int: ...
     def publish(self, announced: Announced) -> None: ...
     def close(self) -> None: ...
+    def has_hardware(self) -> bool:
+        """Whether someone has provided for this queue's work, so that it may be started unasked."""
 
 
 class RedisQueue:
-    def __init__(self, url: str, installation: str) -> None:
+    def __init__(self, url: str, installation: str, queue: str) -> None:
         from workers.app import make_app
         from workers.broker import join_broker
 
         self._client, self._app = join_broker(url, installation), make_app(url)
+        self._queue = queue
 
     def length(self) -> int:
-        return int(self._client.llen("cpu"))
+        return int(self._client.llen(self._queue))
+
+    def has_hardware(self) -> bool:
+        from workers.broker import has_worker
+
+        return has_worker(self._client, self._queue)
 
     def publish(self, announced: Announced) -> None:
         from workers.app import publish
@@ -47,9 +56,9 @@ class RedisQueue:
 class EmbeddedQueue:
     """Starts its worker when there is first something to do."""
 
-    def __init__(self, site: Site, slots: int) -> None:
-        self._site, self._slots = site, slots
-        self._name = f"run-{os.getpid()}@{socket.gethostname()}"
+    def __init__(self, site: Site, slots: int, queue: str) -> None:
+        self._site, self._slots, self._queue = site, slots, queue
+        self._name = f"run-{queue}-{os.getpid()}@{socket.gethostname()}"
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> subprocess.Popen[str]:
@@ -59,12 +68,15 @@ class EmbeddedQueue:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                env=os.environ | ONE_THREAD,
+                env=os.environ | (ONE_THREAD if self._queue == "cpu" else {}),
                 start_new_session=True,
             )
-            settings = {"site": asdict(self._site), "name": self._name, "slots": self._slots}
+            settings = {"site": asdict(self._site), "name": self._name, "slots": self._slots, "queue": self._queue}
             print(json.dumps(settings), file=self._process.stdin, flush=True)
         return self._process
+
+    def has_hardware(self) -> bool:
+        return self._queue == "cpu" or bool(visible_gpus())
 
     def length(self) -> int:
         return self._exchange([]) if self._process else 0

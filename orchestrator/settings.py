@@ -2,21 +2,48 @@
 
 import json
 import os
+import re
 import shlex
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 from pydantic_settings.sources import InitSettingsSource
 
 from db.errors import SetupError
+from db.words import ModelKind
+from workers.vision.catalogue import BACKBONES
 
 DEFAULT_WORKSPACE = Path("hepaflow-workspace")
 
 _PREFIX = "HEPAFLOW_"
 _EXTRA = "Extra inputs are not permitted"
+
+
+class CNNSettings(BaseModel, extra="forbid", allow_inf_nan=False):
+    backbone: str = "resnet50"
+    window: tuple[float, float] = (-50, 250)
+    epochs: PositiveInt = 500
+    folds: Annotated[int, Field(ge=1, le=5)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.backbone not in BACKBONES:
+            raise ValueError(f"the backbone must be one of {', '.join(BACKBONES)}")
+        if self.window[0] >= self.window[1]:
+            raise ValueError("the window must be [lowest, highest] in Hounsfield units")
+        return self
 
 
 class Settings(BaseSettings):
@@ -35,6 +62,14 @@ class Settings(BaseSettings):
     label_window_days: NonNegativeInt = 90
     segmenter: Annotated[list[str], NoDecode] = []
     segmenter_seconds: PositiveFloat = 3600
+    models: Annotated[list[ModelKind] | None, NoDecode] = None
+    cnn: CNNSettings = CNNSettings()
+    weights: Path | None = None
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _split_names(cls, names: Any) -> Any:
+        return re.findall(r"\w+", names.lower()) if isinstance(names, str) else names
 
     @field_validator("segmenter", mode="before")
     @classmethod
@@ -88,4 +123,4 @@ def _from_file(workspace: Path) -> dict[str, Any]:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None
-    return values | {name: workspace / str(values[name]) for name in ("store", "params") if name in values}
+    return values | {name: workspace / str(values[name]) for name in ("store", "params", "weights") if name in values}

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, distinct, func, select
 from db import tables
 from db.connection import Now
 from db.jobs import OPEN
-from db.queries import CURRENT_PREDICTION, LIVE_FEATURES, LIVE_OUTLINES, SCANNED, listed_problems
-from db.tables import files, jobs, lesions, outlines, stacks, studies
+from db.queries import LIVE_FEATURES, LIVE_OUTLINES, SCANNED, listed_problems
+from db.tables import files, jobs, outlines, predictions, stacks, studies
 from db.words import State
 from orchestrator.training import champions
 
@@ -26,7 +26,7 @@ def stage_counts(connection: Connection) -> dict[str, int]:
         "stacks": select(func.count()).select_from(live),
         "lesions": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_OUTLINES),
         "extracted": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_FEATURES),
-        "predicted": select(func.count()).select_from(lesions.join(tables.predictions, CURRENT_PREDICTION)),
+        "predicted": select(func.count(distinct(predictions.c.lesion_id))).where(predictions.c.current),
     }
     return {name: connection.execute(query).scalar_one() for name, query in queries.items()}
 
@@ -45,6 +45,7 @@ def status(connection: Connection) -> dict[str, Any]:
         query = select(column, func.count()).where(*conditions).group_by(column).order_by(column)
         return dict(connection.execute(query).all())
 
+    training = select(jobs.c.id, jobs.c.result).where(OPEN, jobs.c.kind == "train_cnn").order_by(jobs.c.id)
     by_kind: dict[str, dict[str, int]] = {}
     for kind, state, count in connection.execute(
         select(jobs.c.kind, jobs.c.state, func.count()).group_by(jobs.c.kind, jobs.c.state)
@@ -57,6 +58,7 @@ def status(connection: Connection) -> dict[str, Any]:
         "jobs": by_kind,
         "queues": tally(jobs.c.queue, jobs.c.state == State.QUEUED),
         "workers": tally(jobs.c.worker, jobs.c.state == State.RUNNING, jobs.c.lease_until > Now()),
+        "training": [{"job": job_id, **progress} for job_id, progress in connection.execute(training) if progress],
         "problems": tally(listed_problems().subquery().c.code),
         "champions": [
             {"model": row.kind, "version": row.id, "phases": row.phases, "validated": row.validated}
@@ -90,6 +92,9 @@ def status_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield f"Jobs to {kind}: {listed(states)}"
     yield f"Waiting, by queue: {listed(facts['queues'])}"
     yield f"Running, by worker: {listed(facts['workers'])}"
+    for each in facts["training"]:
+        where = "job {job}, fold {fold} of {folds}, epoch {epoch}, loss {loss:.3f}".format(**each)
+        yield f"Training: {where}, about {timedelta(seconds=each['seconds_left'])} left"
     yield f"Problems: {listed(facts['problems'])}"
     for model in facts["champions"]:
         mark = "" if model["validated"] else " (unvalidated)"

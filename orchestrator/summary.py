@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from sqlalchemy import Connection, func, select
 
-from db.queries import CURRENT_PREDICTION, listed_problems
-from db.tables import jobs, lesions, models, predictions
-from db.words import Split, State
+from db.queries import listed_problems
+from db.tables import jobs, models, predictions
+from db.words import ModelKind, Split, State
 from orchestrator.cohort import load_cohort, patients_by_class
 from orchestrator.progress import counted
 from orchestrator.settings import DEFAULT_WORKSPACE, Settings
@@ -33,7 +33,8 @@ def summary(connection: Connection, settings: Settings, since: float) -> Iterato
         f"{counts['extracted']:,} with features, {counts['predicted']:,} with a prediction."
     )
     yield from _problems(connection)
-    yield from _models(connection)
+    for kind in ModelKind:
+        yield from _models(connection, kind)
     here = settings.workspace == DEFAULT_WORKSPACE.absolute()
     option = "" if here else f" --workspace {shlex.quote(str(settings.workspace))}"
     yield f"Results: hepaflow export predictions{option} (or features, problems, models)"
@@ -48,11 +49,11 @@ def _problems(connection: Connection) -> Iterator[str]:
         yield f"  {count:,} × {code}: {f'{reason} ' if code in _QUOTABLE else ''}{remedy}"
 
 
-def _models(connection: Connection) -> Iterator[str]:
-    query = select(lesions.c.id, predictions.c.probability, predictions.c.model_id).join(
-        predictions, CURRENT_PREDICTION
-    )
-    current = {row.id: row for row in connection.execute(query)}
+def _models(connection: Connection, kind: ModelKind) -> Iterator[str]:
+    query = select(*predictions.c["lesion_id", "probability", "model_id"]).join(models)
+    current = {
+        row.lesion_id: row for row in connection.execute(query.where(predictions.c.current, models.c.kind == kind))
+    }
     used = {row.model_id for row in current.values()}
     serving = [model for model in champions(connection) if model.id in used]
     for model in serving:
@@ -72,7 +73,8 @@ def _models(connection: Connection) -> Iterator[str]:
 def model_line(connection: Connection, version: int) -> str:
     model = connection.execute(models.select().where(models.c.id == version)).one()
     standing = model.standing + ("" if model.validated else ", unvalidated")
+    made_of = model.settings.get("backbone") or f"{counted(model.kept, 'feature')} kept"
     return (
-        f"{model.kind} version {version} ({standing}), {model.phases}: {counted(model.kept, 'feature')} kept, "
+        f"{model.kind} version {version} ({standing}), {model.phases}: {made_of}, "
         f"cross-validated AUC {model.cv_auc:.3f}. {model.decision}"
     )

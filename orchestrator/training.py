@@ -1,4 +1,4 @@
-"""Planning an LSR for each set of phases that has enough patients."""
+"""Planning a model for each set of phases that has enough patients."""
 
 from itertools import combinations
 from typing import Any
@@ -6,11 +6,14 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from db import jobs
+from db.connection import exclusive
 from db.problems import Problem, replace_problems
 from db.rows import digest, setting
+from db.site import Site
 from db.tables import models
-from db.words import Split, Standing, Task
+from db.words import ModelKind, Split, Standing, Task
 from orchestrator.cohort import Cohort, Lesion, patients_by_class
+from orchestrator.learners import Learner
 from workers.imaging.phases import MODELLED
 from workers.kinds import QUEUES
 
@@ -20,41 +23,55 @@ LEAST_PATIENTS = 10
 _METHOD_VERSION = 1
 
 
-def champions(connection: Connection) -> list[Row[Any]]:
-    """Those for the workspace's recipe, best first."""
+def champions(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
+    """Those for the workspace's recipe, best first. With no `kinds`, of all."""
     current = models.c.standing == Standing.CHAMPION, models.c.recipe_id == setting(connection, "recipe")
-    return list(connection.execute(models.select().where(*current).order_by(models.c.cv_auc.desc(), models.c.phases)))
+    query = models.select().where(*current, models.c.kind.in_(kinds or list(ModelKind)))
+    return list(connection.execute(query.order_by(models.c.kind.desc(), models.c.cv_auc.desc(), models.c.phases)))
 
 
-def plan_training(connection: Connection, cohort: Cohort, challenge: bool) -> None:
+def plan_training(site: Site, learner: Learner, cohort: Cohort, challenge: bool) -> None:
     """Without `challenge`, only the sets that have no champion are trained."""
-    recipe_id, served = setting(connection, "recipe"), {row.phases for row in champions(connection)}
+    with site.engine.connect() as connection:
+        recipe_id, served = setting(connection, "recipe"), {row.phases for row in champions(connection, learner.kind)}
     present = [phase for phase in MODELLED if any(phase in lesion.vectors for lesion in cohort.lesions)]
-    plans, best = [], (0, 0)
-    for phases in (each for size in range(len(present), 0, -1) for each in combinations(present, size)):
-        members = cohort.labelled(Split.TRAIN, phases)
-        counts = patients_by_class(members)
-        best = max(best, counts, key=lambda pair: (min(pair), max(pair)))
-        if min(counts) >= LEAST_PATIENTS and (challenge or "+".join(phases) not in served):
-            payload = {"task": Task.HCC, "phases": phases, "recipe": recipe_id, "lesions": _listed(members, phases)}
-            # New validation patients are new evidence, so they too bring a new challenger. The job never sees them.
-            judges = _listed(cohort.labelled(Split.VALIDATION, phases), phases)
-            plans.append(jobs.Plan(digest("train", _METHOD_VERSION, payload, judges), payload))
-    job_ids = jobs.plan(connection, "train", QUEUES["train"], plans)
-    if challenge or not served:
-        jobs.supersede(connection, "train", job_ids)
-
-    problems = []
-    if cohort.lesions and min(best) < LEAST_PATIENTS and (challenge or not served):
-        reason = (
-            f"No model was trained: the train split has {best[0]} patients with HCC and {best[1]} without, "
-            f"and needs {LEAST_PATIENTS} of each."
+    sets = [each for size in range(len(present), 0, -1) for each in combinations(present, size)]
+    taught = {phases: cohort.labelled(Split.TRAIN, phases) for phases in sets}
+    wanted = {
+        p: members for p, members in taught.items() if _enough(members) and (challenge or "+".join(p) not in served)
+    }
+    plans = []
+    if wanted:
+        common = {"task": Task.HCC, "recipe": recipe_id, "settings": (settings := learner.settings())}
+        inputs = learner.inputs(
+            settings, {v for p, members in wanted.items() for x in members for v in x.vectors_in(p)}
         )
-        problems.append(
-            Problem("task hcc", "too-few-patients", reason, "Label more patients; 60% of them go to train.")
-        )
-    replace_problems(connection, "training", problems)
+        for phases, members in wanted.items():
+            if _enough(usable := [each for each in members if all(v in inputs for v in each.vectors_in(phases))]):
+                listed = [
+                    [each.patient_id, each.label, [inputs[v] for v in each.vectors_in(phases)]] for each in usable
+                ]
+                payload = common | {"phases": phases, "lesions": listed}
+                # New validation patients are new evidence, so they too bring a new challenger. The job never sees them.
+                judges = [(each.label, each.vectors_in(phases)) for each in cohort.labelled(Split.VALIDATION, phases)]
+                plans.append(jobs.Plan(digest(learner.training, _METHOD_VERSION, payload, judges), payload))
+
+    with exclusive(site.engine) as connection:
+        job_ids = jobs.plan(connection, learner.training, QUEUES[learner.training], plans)
+        if challenge or not served:
+            jobs.supersede(connection, learner.training, job_ids)
+        best = max(map(patients_by_class, taught.values()), key=sorted, default=(0, 0))
+        lacking = cohort.lesions and min(best) < LEAST_PATIENTS and (challenge or not served)
+        replace_problems(connection, "training", [_too_few(*best)] if lacking else [])
 
 
-def _listed(members: list[Lesion], phases: tuple[str, ...]) -> list[Any]:
-    return [[each.patient_id, each.label, each.vectors_in(phases)] for each in members]
+def _enough(members: list[Lesion]) -> bool:
+    return min(patients_by_class(members)) >= LEAST_PATIENTS
+
+
+def _too_few(positive: int, negative: int) -> Problem:
+    reason = (
+        f"No model was trained: the train split has {positive} patients with HCC and {negative} without, "
+        f"and needs {LEAST_PATIENTS} of each."
+    )
+    return Problem("task hcc", "too-few-patients", reason, "Label more patients; 60% of them go to train.")

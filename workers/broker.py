@@ -1,10 +1,15 @@
 """Direct questions to Redis."""
 
+import contextlib
+import threading
+import time
+
 import redis
 
 from db.errors import SetupError
 
 _MARKER = "hepaflow:installation"
+_PRESENT = "hepaflow:worker:{}"
 
 
 def join_broker(url: str, installation: str) -> redis.Redis:
@@ -20,3 +25,19 @@ def join_broker(url: str, installation: str) -> redis.Redis:
     if owner != installation:
         raise SetupError("The broker serves another installation. Give this one its own Redis database number.")
     return client
+
+
+def keep_showing(client: redis.Redis, queue: str) -> None:
+    """For as long as this process lives, let `has_worker` see it."""
+
+    def show() -> None:
+        while True:
+            with contextlib.suppress(redis.RedisError):
+                client.set(_PRESENT.format(queue), 1, ex=15)
+            time.sleep(5)
+
+    threading.Thread(target=show, daemon=True).start()
+
+
+def has_worker(client: redis.Redis, queue: str) -> bool:
+    return bool(client.exists(_PRESENT.format(queue)))

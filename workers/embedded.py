@@ -22,13 +22,13 @@ from workers.app import MEMORY, make_app, publish
 from workers.worker import serve
 
 
-def _relay(app: Celery, requests: TextIO, replies: TextIO, ready: threading.Event) -> None:
+def _relay(app: Celery, queue: str, requests: TextIO, replies: TextIO, ready: threading.Event) -> None:
     try:
         for line in requests:
             ready.wait()
             publish(app, json.loads(line))
             with app.connection_for_read() as connection:
-                unread = connection.default_channel.queue_declare("cpu").message_count
+                unread = connection.default_channel.queue_declare(queue).message_count
             print(unread + len(state.reserved_requests) - len(state.active_requests), file=replies, flush=True)
     finally:
         os.killpg(0, signal.SIGKILL)
@@ -44,8 +44,8 @@ def main() -> None:
     settings = json.loads(requests.readline())
     app, ready = make_app(MEMORY), threading.Event()
     worker_ready.connect(lambda **_: ready.set(), weak=False)
-    threading.Thread(target=_relay, args=(app, requests, replies, ready), daemon=True).start()
-    serve(app, Site(**settings["site"]), "cpu", settings["name"], settings["slots"], quiet=True)
+    threading.Thread(target=_relay, args=(app, settings["queue"], requests, replies, ready), daemon=True).start()
+    serve(app, Site(**settings["site"]), settings["queue"], settings["name"], settings["slots"], quiet=True)
 
 
 if __name__ == "__main__":

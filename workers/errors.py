@@ -20,3 +20,7 @@ class InputError(ValueError):
 
 class PassingError(RuntimeError):
     """A fault of the moment or of this node, not of the input. Its text is safe to store and to log."""
+
+
+class GivingWay(Exception):
+    """A job has saved its state, and asks to go on later."""

@@ -13,7 +13,7 @@ from sqlalchemy.exc import OperationalError
 from db import jobs
 from db.errors import SetupError
 from db.site import Site
-from workers.errors import InputError, PassingError
+from workers.errors import GivingWay, InputError, PassingError
 
 logger = logging.getLogger("hepaflow")
 
@@ -35,6 +35,9 @@ def _attempt(site: Site, job: jobs.Job) -> str:
     try:
         store = import_module(f"workers.kinds.{job.kind}").run(site, job)
         return "done" if jobs.finish(site.engine, job, store) else "superseded"
+    except GivingWay:
+        jobs.give_way(site.engine, job)
+        return "gave way"
     except InputError as error:
         jobs.reject(site.engine, job, error)
         return "rejected"

@@ -19,6 +19,11 @@ from workers.imaging.series import volume_of
 from workers.radiomics.recipe import Recipe, load_recipe
 
 _STACK = select(*tables.stacks.c["source_id", "location", "content"]).where(tables.stacks.c.id == bindparam("stack"))
+_OUTLINE = (
+    select(*tables.outlines.c["source_id", "location", "content", "stack_id", "drawn_on_id"])
+    .where(tables.outlines.c.job_id == bindparam("job"), ~tables.outlines.c.missing)
+    .limit(1)
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,15 @@ class Stored:
         if fingerprints.content(path) != self.content:
             raise PassingError("A file changed after the job was planned.")
         return path
+
+
+def outline_of(site: Site, extraction_id: int) -> Any:
+    """A job holds no path: it asks where its input is now, so a file may be renamed while the job waits."""
+    with site.engine.connect() as connection:
+        row = connection.execute(_OUTLINE, {"job": extraction_id}).first()
+    if row is None:
+        raise PassingError("Its lesion is no longer in the source.")
+    return row
 
 
 def stored_stack(site: Site, stack_id: int) -> Stored:

@@ -10,8 +10,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hepaflow import InputError, LSRClassifier
 from tests.public import feature_table
+from workers.learning.folds import grouped_folds
 from workers.learning.model import LSRModel
-from workers.learning.tuning import grouped_folds
 
 KINDS = "plain", "wide", "constant", "duplicate", "separable", "rare class"
 

@@ -1,33 +1,24 @@
 """The features of one lesion in one stack."""
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from db.features import store_vector
 from db.jobs import Job, Store
 from db.site import Site
-from db.tables import outlines, recipes
-from workers.errors import InputError, PassingError
+from db.tables import recipes
+from workers.errors import InputError
 from workers.imaging.geometry import Grid
 from workers.imaging.registration import carry
-from workers.inputs import Stored, open_mask, open_stack, stored_recipe, stored_stack
+from workers.inputs import Stored, open_mask, open_stack, outline_of, stored_recipe, stored_stack
 from workers.radiomics.api import measure
 
-# The job holds no path: it asks where its input is now, so a file may be renamed while the job waits.
-_OUTLINE = (
-    select(*outlines.c["source_id", "location", "content", "stack_id", "drawn_on_id"])
-    .where(outlines.c.job_id == bindparam("job"), ~outlines.c.missing)
-    .limit(1)
-)
 _names_checked: set[tuple[object, ...]] = set()
 
 
 def run(site: Site, job: Job) -> Store:
     recipe_id = job.payload["recipe"]
     recipe = stored_recipe(site.engine, recipe_id)
-    with site.engine.connect() as connection:
-        row = connection.execute(_OUTLINE, {"job": job.id}).first()
-    if row is None:
-        raise PassingError("Its lesion is no longer in the source.")
+    row = outline_of(site, job.id)
     volume = open_stack(site, stored_stack(site, row.stack_id))
     _check_thickness(volume.grid, job.payload["thickest"])
     region, carried = open_mask(site, Stored(row.source_id, row.location, row.content), recipe), None

@@ -1,6 +1,7 @@
 """One model's predictions for a batch of lesions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +14,14 @@ from db.site import Site
 from db.tables import models, predictions, recipes
 from workers.learning.model import LSRModel
 
+Score = Callable[[Site, int, Sequence[Sequence[Any]]], tuple[NDArray[np.float64], float]]
+
 
 def run(site: Site, job: Job) -> Store:
+    return predict(site, job, score)
+
+
+def predict(site: Site, job: Job, score: Score) -> Store:
     model_id = job.payload["model"]
     lesion_ids, inputs, vectors = zip(*job.payload["lesions"], strict=True)
     probabilities, threshold = score(site, model_id, vectors)

@@ -3,16 +3,17 @@
 from importlib.metadata import version
 
 import numpy as np
-from sqlalchemy import Connection
 
 from db.features import load_table
 from db.jobs import Job, Store
 from db.site import Site
-from db.tables import models, recipes
-from db.words import Standing
+from db.tables import recipes
+from db.words import ModelKind
+from workers.challengers import challenger
+from workers.learning.folds import FOLDS
 from workers.learning.model import LSRModel, logistic
 from workers.learning.statistics import auc, best_threshold
-from workers.learning.tuning import FOLDS, fit_lsr
+from workers.learning.tuning import fit_lsr
 
 
 def run(site: Site, job: Job) -> Store:
@@ -46,20 +47,4 @@ def run(site: Site, job: Job) -> Store:
             "search": {"share_of_largest_penalty": fit.search.shares, "log_loss": fit.search.losses},
         },
     )
-    row = {
-        "job_id": job.id,
-        "task": job.payload["task"],
-        "kind": "lsr",
-        "phases": "+".join(phases),
-        "recipe_id": recipe.id,
-        "artifact": site.store.put(model.to_bytes(), ".json"),
-        "patients": len(set(patients)),
-        "kept": len(model.weights),
-        "cv_auc": auc(truth, out_of_fold),
-        "standing": Standing.CHALLENGER,
-    }
-
-    def store(connection: Connection) -> None:
-        connection.execute(models.insert(), row)
-
-    return store
+    return challenger(site, job, ModelKind.LSR, model.to_bytes(), auc(truth, out_of_fold), len(model.weights))

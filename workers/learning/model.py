@@ -1,8 +1,8 @@
-"""A trained LSR as plain data."""
+"""Trained models as plain data."""
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,31 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class LSRModel:
+class _Plain:
+    def to_bytes(self) -> bytes:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, allow_nan=False).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        fields = json.loads(data)
+        if fields.pop("format") != FORMAT:
+            raise InputError("model-newer", "The model was stored by a later hepaflow.", "Upgrade this node.")
+        return cls(**fields)
+
+
+@dataclass(frozen=True)
+class CNNModel(_Plain):
+    """`weights` names the safetensors file of its folds' networks."""
+
+    design: dict[str, Any]
+    phases: list[str]
+    weights: str
+    threshold: float
+    hepaflow: str
+
+
+@dataclass(frozen=True)
+class LSRModel(_Plain):
     """The kept features, as (phase, name), with their scaling and weights. `recipe` is the features' digest."""
 
     recipe: str
@@ -24,16 +48,6 @@ class LSRModel:
     intercept: float
     threshold: float
     settings: dict[str, Any]
-
-    def to_bytes(self) -> bytes:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, allow_nan=False).encode()
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "LSRModel":
-        fields = json.loads(data)
-        if fields.pop("format") != FORMAT:
-            raise InputError("model-newer", "The model was stored by a later hepaflow.", "Upgrade this node.")
-        return cls(**fields)
 
     def probabilities(
         self, table: NDArray[np.float64], phases: list[str], names: list[str], recipe: str

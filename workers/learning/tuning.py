@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from workers.learning.folds import Labels, grouped_folds
 from workers.learning.newton import Floats
 from workers.learning.solver import Columns, Indices, Solver
 
-Labels = NDArray[np.bool_]
-
-FOLDS = 5
 TRIALS = 20
 SMALLEST_SHARE = 1e-3
 """λ is searched from this share of its largest useful value up to that value."""
@@ -53,18 +50,6 @@ def fit_lsr(table: Floats, labels: Labels, groups: Indices, penalty: float | Non
     best = solver.solve(penalty)
     means, scales = solver.means[best.support], solver.scales[best.support]
     return Fit(best.support, means, scales, best.weights, best.intercept, penalty, search)
-
-
-def grouped_folds(labels: Labels, groups: Indices, seed: int, folds: int = FOLDS) -> Indices:
-    """Each sample's fold. Groups with a positive sample are dealt first, those with both kinds last among them."""
-    _, group_of = np.unique(groups, return_inverse=True)
-    positive, negative = (np.bincount(group_of, weights=kind) > 0 for kind in (labels, ~labels))
-    if min(positive.sum(), negative.sum()) < 2:
-        raise ValueError("Tuning the penalty needs each class in at least 2 samples of different groups.")
-    order = np.lexsort((np.random.default_rng(seed).random(positive.size), negative.astype(int) - positive))
-    fold_of_group = np.empty(positive.size, np.int64)
-    fold_of_group[order] = np.arange(positive.size) % folds
-    return fold_of_group[group_of]
 
 
 def _search(columns: Columns, labels: Labels, folds: Indices, seed: int) -> Search:

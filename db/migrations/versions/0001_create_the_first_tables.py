@@ -9,6 +9,12 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "embeddings",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("vectors", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_embeddings")),
+    )
+    op.create_table(
         "jobs",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -125,8 +131,9 @@ def upgrade() -> None:
         sa.Column("phases", sa.Text(), nullable=False),
         sa.Column("recipe_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("artifact", sa.Text(), nullable=False),
+        sa.Column("settings", sa.JSON(), nullable=False),
         sa.Column("patients", sa.Integer(), nullable=False),
-        sa.Column("kept", sa.Integer(), nullable=False),
+        sa.Column("kept", sa.Integer(), nullable=True),
         sa.Column("cv_auc", sa.Double(), nullable=False),
         sa.Column("standing", sa.Text(), nullable=False),
         sa.Column("validated", sa.Boolean(), nullable=False),
@@ -205,9 +212,6 @@ def upgrade() -> None:
         sa.Column("study_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("code", sa.Text(), nullable=False),
         sa.Column("automatic", sa.Boolean(), nullable=False),
-        sa.Column("model_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
-        sa.Column("inputs", sa.Text(), nullable=True),
-        sa.ForeignKeyConstraint(["model_id"], ["models.id"], name=op.f("fk_lesions_model_id")),
         sa.ForeignKeyConstraint(["study_id"], ["studies.id"], name=op.f("fk_lesions_study_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_lesions")),
         sa.UniqueConstraint("study_id", "code", name=op.f("uq_lesions_study_id_code")),
@@ -264,6 +268,7 @@ def upgrade() -> None:
         sa.Column("inputs", sa.Text(), nullable=False),
         sa.Column("probability", sa.Double(), nullable=False),
         sa.Column("call", sa.Boolean(), nullable=False),
+        sa.Column("current", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["lesion_id"], ["lesions.id"], name=op.f("fk_predictions_lesion_id")),
         sa.ForeignKeyConstraint(["model_id"], ["models.id"], name=op.f("fk_predictions_model_id")),
         sa.PrimaryKeyConstraint("lesion_id", "model_id", "inputs", name=op.f("pk_predictions")),

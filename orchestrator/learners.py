@@ -1,0 +1,99 @@
+"""The kinds of model, as planning sees them: their jobs, their settings, and how their inputs come about."""
+
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from typing import Any, Protocol
+
+from db import jobs
+from db.connection import exclusive
+from db.embeddings import stored_keys
+from db.rows import batches, digest
+from db.site import Site
+from db.tables import problems
+from db.words import ModelKind
+from orchestrator.dispatch import Dispatcher
+from orchestrator.settings import Settings
+from workers import fingerprints
+from workers.errors import InputError
+from workers.kinds import QUEUES
+from workers.vision.catalogue import WHOLE_3D, Design
+
+_CNN_VERSION = 1
+"""Goes up whenever a crop or an embedding changes."""
+_CROPS_PER_JOB = 32
+
+
+class Learner(Protocol):
+    kind: ModelKind
+    training: str
+    predicting: str
+
+    def settings(self) -> dict[str, Any]:
+        """What a model trained now is trained under."""
+
+    def inputs(self, settings: dict[str, Any], extractions: Collection[int]) -> dict[int, Any]:
+        """For each outline, known by its extraction job, what a job needs to find its input. Omits those that fail."""
+
+
+class LSR:
+    kind, training, predicting = ModelKind.LSR, "train", "predict"
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def inputs(self, settings: dict[str, Any], extractions: Collection[int]) -> dict[int, Any]:
+        return {job_id: job_id for job_id in extractions}
+
+
+class CNN:
+    kind, training, predicting = ModelKind.CNN, "train_cnn", "predict_cnn"
+
+    def __init__(self, settings: Settings, site: Site, dispatcher: Dispatcher) -> None:
+        self._settings, self._site, self._dispatcher = settings, site, dispatcher
+
+    def settings(self) -> dict[str, Any]:
+        """Raises if the backbone's weights cannot be had."""
+        own, folder = self._settings.cnn, self._settings.weights
+        design = Design(own.backbone, own.window, own.epochs, own.folds or (1 if own.backbone == WHOLE_3D else 5))
+        if not design.frozen:
+            return asdict(design)
+        payload = {"backbone": own.backbone, "folder": folder and str(folder.absolute())}
+        file = folder and folder / f"{own.backbone}.safetensors"
+        plan = jobs.Plan(digest("weights", payload, file and file.exists() and fingerprints.stamp(file)), payload)
+        ((job_id, weights),) = self._work("weights", "Fetching weights", [plan], insist=True).items()
+        if weights is None:
+            with self._site.engine.connect() as connection:
+                problem = connection.execute(problems.select().where(problems.c.job_id == job_id)).one()
+            raise InputError(problem.code, problem.reason, problem.remedy)
+        return asdict(replace(design, weights=weights))
+
+    def inputs(self, settings: dict[str, Any], extractions: Collection[int]) -> dict[int, Any]:
+        design = Design(**settings)
+        crops = self.crops(design, extractions)
+        if not design.frozen:
+            return crops
+        common = {"backbone": design.backbone, "weights": design.weights, "window": design.window}
+        keys = {crop: digest(_CNN_VERSION, common, crop) for crop in crops.values()}
+        stored = self._stored(keys.values())
+        new = batches(((key, crop) for crop, key in keys.items() if key not in stored), _CROPS_PER_JOB)
+        payloads = [common | {"crops": dict(batch)} for batch in new]
+        self._work("embed", "Embedding crops", [jobs.Plan(digest("embed", payload), payload) for payload in payloads])
+        stored = self._stored(keys.values()) if payloads else stored
+        return {job_id: keys[crop] for job_id, crop in crops.items() if keys[crop] in stored}
+
+    def crops(self, design: Design, extractions: Collection[int]) -> dict[int, str]:
+        payloads = [{"extraction": job_id, "cube": not design.frozen} for job_id in sorted(extractions)]
+        made = self._work("crop", "Cropping lesions", [jobs.Plan(digest("crop", _CNN_VERSION, p), p) for p in payloads])
+        return {job_id: crop for job_id, crop in zip(sorted(extractions), made.values(), strict=True) if crop}
+
+    def _stored(self, keys: Collection[str]) -> set[str]:
+        with self._site.engine.connect() as connection:
+            return stored_keys(connection, keys)
+
+    def _work(self, kind: str, activity: str, plans: list[jobs.Plan], insist: bool = False) -> dict[int, Any]:
+        """Each job's result in order, or None."""
+        with exclusive(self._site.engine) as connection:
+            jobs.supersede(connection, kind, ids := jobs.plan(connection, kind, QUEUES[kind], plans, insist))
+        self._dispatcher.drain(kind, activity)
+        with self._site.engine.connect() as connection:
+            return dict.fromkeys(ids) | jobs.results(connection, ids)

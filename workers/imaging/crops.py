@@ -1,0 +1,48 @@
+"""What a network sees of a lesion, in Hounsfield units."""
+
+import io
+
+import numpy as np
+import SimpleITK as sitk
+
+from workers.errors import InputError
+from workers.imaging.geometry import Array, Grid, Volume
+from workers.imaging.segments import Region
+
+MARGIN = 10.0
+"""In millimetres on every side. It is fixed, so that the share that a lesion fills tells its size."""
+PICTURE, CUBE = 224, 64
+
+_AIR = -1024
+
+
+def crop(volume: Volume, region: Region, cube: bool) -> Array:
+    """The largest axial slice between its two neighbours, as (3, n, n) at the scan's resolution; or a cube."""
+    volume = volume.along()
+    grid, mask = volume.grid, region.on(volume.grid)
+    largest = int(mask.inside.sum(axis=(1, 2)).argmax())
+    filled = np.argwhere(mask.inside if cube else mask.inside[largest : largest + 1]) + mask.corner
+    low, high = filled.min(axis=0), filled.max(axis=0)
+    centre, extents = (low + high) / 2 + (0 if cube else largest, 0, 0), (high - low + 1) * grid.spacing
+    side = float(extents[0 if cube else 1 :].max()) + 2 * MARGIN
+    count = CUBE if cube else min(int(np.ceil(side / min(grid.spacing[1:]))), PICTURE)
+    shape, spacing = (
+        (count if cube else 3, count, count),
+        (side / count if cube else grid.spacing[0], *[side / count] * 2),
+    )
+    first = grid.points(centre - (np.array(shape) - 1) / 2 * spacing / grid.spacing)
+    target = Grid(shape, spacing, tuple(first.tolist()), grid.direction)
+    box = grid.box_around(target.corners())
+    samples = target.resampled(grid.crop(box).image(volume.read(box).astype(np.float32)), sitk.sitkLinear, _AIR)
+    if not np.isfinite(samples).all():
+        raise InputError("image-not-finite", "The image has NaN or infinite values near the lesion.", "Repair it.")
+    return np.rint(samples).clip(-32768, 32767).astype(np.int16)
+
+
+def crop_bytes(samples: Array) -> bytes:
+    np.save(file := io.BytesIO(), samples)
+    return file.getvalue()
+
+
+def crop_from(data: bytes) -> Array:
+    return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))

@@ -1,0 +1,49 @@
+"""One CNN's predictions for a batch of lesions."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from sqlalchemy import select
+
+from db.embeddings import load_embeddings
+from db.jobs import Job, Store
+from db.site import Site
+from db.store import ArtifactStore
+from db.tables import models
+from workers.imaging.crops import crop_from
+from workers.imaging.geometry import Array
+from workers.kinds.predict import predict
+from workers.learning.model import CNNModel, logistic
+from workers.vision.catalogue import ANGLES, BACKBONES, Design
+from workers.vision.classifier import Classifier, Inputs, cubes, embedded, ensemble
+
+
+def run(site: Site, job: Job) -> Store:
+    return predict(site, job, _score)
+
+
+def _score(site: Site, model_id: int, keys: Sequence[Sequence[str]]) -> tuple[Array, float]:
+    with site.engine.connect() as connection:
+        artifact = connection.execute(select(models.c.artifact).where(models.c.id == model_id)).scalar_one()
+    model, design, members = loaded(site.store, artifact)
+    inputs = inputs_of(site, design, keys)
+    return logistic(
+        np.mean([member.margins(inputs, np.arange(len(keys))) for member in members], axis=0)
+    ), model.threshold
+
+
+@lru_cache(maxsize=4)
+def loaded(store: ArtifactStore, artifact: str) -> tuple[CNNModel, Design, list[Classifier]]:
+    """Kept on the device between jobs."""
+    model = CNNModel.from_bytes(store.get(artifact))
+    design = Design(**model.design)
+    return model, design, ensemble(design, len(model.phases), store.get(model.weights))
+
+
+def inputs_of(site: Site, design: Design, keys: Sequence[Sequence[str]]) -> Inputs:
+    """`keys` has, for each lesion and phase, its embeddings' key or its cube's artifact."""
+    if not design.frozen:
+        return cubes(lambda row: [crop_from(site.store.get(name)) for name in keys[row]], design.window)
+    with site.engine.connect() as connection:
+        return embedded(load_embeddings(connection, keys, (len(ANGLES), BACKBONES[design.backbone].width)))

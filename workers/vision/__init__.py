@@ -1,0 +1,1 @@
+"""Neural networks. Only the modules here import torch, and `catalogue` does not."""

@@ -1,0 +1,48 @@
+"""The networks on offer, and what decides their inputs. It needs no torch."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from workers.errors import InputError
+
+WHOLE_3D = "resnet18_3d"
+ANGLES = 0, 5, -5, 10, -10, 20, -20
+"""In degrees. Training draws one of the last six for each sample and phase."""
+
+
+class Backbone(NamedTuple):
+    """With no `repository` on the Hugging Face hub, the weights are torchvision's own download."""
+
+    width: int
+    repository: str | None
+
+
+BACKBONES = {
+    "resnet50": Backbone(2048, "timm/resnet50.tv_in1k"),
+    "densenet121": Backbone(1024, "timm/densenet121.tv_in1k"),
+    "googlenet": Backbone(1024, None),
+    "vgg11_bn": Backbone(512, None),
+    "resnet18": Backbone(512, "timm/resnet18.a1_in1k"),
+    WHOLE_3D: Backbone(512, None),
+}
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that a CNN is trained under. `weights` is the frozen backbone's artifact."""
+
+    backbone: str
+    window: tuple[float, float]
+    epochs: int
+    folds: int
+    weights: str | None = None
+
+    @property
+    def frozen(self) -> bool:
+        return self.backbone != WHOLE_3D
+
+
+def check_torch() -> None:
+    if find_spec("torchvision") is None:
+        raise InputError("torch-missing", "torch is not installed.", 'In a clone of hepaflow: pip install ".[gpu]"')

@@ -1,0 +1,134 @@
+"""Training the CNN, fold by fold, in a way that can stop after any epoch and go on elsewhere."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from workers.imaging.geometry import Array
+from workers.learning.folds import FOLDS, grouped_folds
+from workers.vision.catalogue import ANGLES, Design
+from workers.vision.classifier import BATCH, Classifier, Inputs
+from workers.vision.devices import device, in_batches
+
+PATIENCE = 60
+"""A fold ends this many epochs after its best. That is past the next cut of the learning rate."""
+
+_SET_ASIDE = 6
+"""One in so many of a fold's training patients chooses its epoch."""
+
+
+@dataclass
+class Progress:
+    """`loss` is the last epoch's, on the patients set aside."""
+
+    fold: int = 0
+    epoch: int = 0
+    loss: float = 0
+    best_epoch: int = 0
+    best_loss: float = 1e9
+
+
+class Training:
+    """Each epoch's chance comes from its number alone, so a training that is resumed ends as one that was not."""
+
+    def __init__(self, design: Design, inputs: Inputs, phases: int, labels: Array, patients: Array) -> None:
+        self._design, self._inputs, self._phases, self._labels, self._patients = (
+            design,
+            inputs,
+            phases,
+            labels,
+            patients,
+        )
+        self._folds = grouped_folds(labels, patients, seed=0, folds=FOLDS)
+        self._best: dict[str, Tensor] = {}
+        self.progress = Progress()
+        self._begin_fold()
+
+    def _begin_fold(self) -> None:
+        rest = np.flatnonzero(self._folds != self.progress.fold)
+        aside = grouped_folds(self._labels[rest], self._patients[rest], seed=1, folds=_SET_ASIDE) == 0
+        self._taught, self._aside = rest[~aside], rest[aside]
+        torch.manual_seed(self.progress.fold)
+        self._network = Classifier(self._design, self._phases)
+        self._optimiser = torch.optim.Adam(self._network.parameters(), fused=True)
+
+    @property
+    def epochs_left(self) -> int:
+        """If no epoch is better than the best so far, and the other folds take as long."""
+        length = min(self.progress.best_epoch + PATIENCE, self._design.epochs)
+        return length * (self._design.folds - self.progress.fold) - self.progress.epoch
+
+    def epochs(self) -> Iterator[Progress]:
+        while True:
+            progress = self.progress
+            if progress.epoch >= min(progress.best_epoch + PATIENCE, self._design.epochs):
+                if progress.fold + 1 == self._design.folds:
+                    return
+                self.progress = progress = Progress(progress.fold + 1)
+                self._begin_fold()
+            self._teach()
+            margins, positive = self._network.margins(self._inputs, self._aside), self._labels[self._aside]
+            progress.epoch, progress.loss = (
+                progress.epoch + 1,
+                float(np.logaddexp(0, np.where(positive, -margins, margins)).mean()),
+            )
+            if not np.isfinite(progress.loss):
+                raise ArithmeticError("The loss is not finite.")
+            if progress.loss < progress.best_loss:
+                progress.best_epoch, progress.best_loss = progress.epoch, progress.loss
+                self._best |= _within(str(progress.fold), self._network.state_dict())
+            yield progress
+
+    def _teach(self) -> None:
+        chance = np.random.default_rng([self.progress.fold, self.progress.epoch])
+        torch.manual_seed(int(chance.integers(1 << 62)))
+        self._optimiser.param_groups[0]["lr"] = 1e-3 * 0.1 ** (self.progress.epoch // 50)
+        angles = chance.integers(1, len(ANGLES), (len(self._labels), self._phases))
+
+        def step(batch: Sequence[int]) -> None:
+            rows = np.array(batch)
+            self._optimiser.zero_grad()
+            logits = self._network(self._inputs(rows, angles[rows]))
+            functional.cross_entropy(logits, torch.from_numpy(self._labels[rows]).to(device(), torch.long)).backward()  # type: ignore[no-untyped-call]
+            self._optimiser.step()
+
+        self._network.train()
+        list(in_batches(step, chance.permutation(self._taught).tolist(), BATCH))
+
+    def checkpoint(self) -> bytes:
+        tensors = _within("best", self._best) | _within("network", self._network.state_dict())
+        for index, state in self._optimiser.state_dict()["state"].items():
+            tensors |= _within(f"adam.{index}", state)
+        tensors["progress"] = torch.tensor(list(json.dumps(asdict(self.progress)).encode()), dtype=torch.uint8)
+        return safetensors.torch.save(tensors)
+
+    def resume(self, checkpoint: bytes) -> None:
+        tensors = safetensors.torch.load(checkpoint)
+        self.progress, self._best = Progress(**json.loads(bytes(tensors["progress"].tolist()))), _part("best", tensors)
+        self._begin_fold()
+        self._network.load_state_dict(_part("network", tensors))
+        state = {index: _part(f"adam.{index}", tensors) for index, _ in enumerate(self._network.parameters())}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
+
+    def result(self) -> tuple[bytes, Array, Array]:
+        """The ensemble's weights; the lesions that a fold held out; and their log-odds from that fold's network."""
+        margins = np.full(len(self._labels), np.nan)
+        for fold in range(self._design.folds):
+            self._network.load_state_dict(_part(str(fold), self._best))
+            margins[self._folds == fold] = self._network.margins(self._inputs, np.flatnonzero(self._folds == fold))
+        held_out = np.flatnonzero(self._folds < self._design.folds)
+        return safetensors.torch.save(self._best), held_out, margins[held_out]
+
+
+def _within(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{key}": value.detach().to("cpu", copy=True).contiguous() for key, value in tensors.items()}
+
+
+def _part(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(f"{prefix}."): value for key, value in tensors.items() if key.startswith(f"{prefix}.")}
