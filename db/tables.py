@@ -122,6 +122,7 @@ studies = Table(
     Column("sex", Text),
     Column("scanner", Text),
     Column("protocol", Text),
+    Column("clinical", JSON(none_as_null=True)),
 )
 
 lesions = Table(
@@ -240,6 +241,7 @@ features = Table(
 embeddings = Table("embeddings", metadata, Column("key", Text, primary_key=True), _needed("vectors", LargeBinary))
 
 # A model's id is its version. `artifact` names its file in the store. `settings` says how its inputs are prepared.
+# `figures` has what else its folds have measured.
 models = Table(
     "models",
     metadata,
@@ -248,12 +250,13 @@ models = Table(
     _needed("task", Text),
     _needed("kind", Text),
     _needed("phases", Text),
-    _link("recipe_id", "recipes"),
+    _link("recipe_id", "recipes", nullable=True),
     _needed("artifact", Text),
     _needed("settings", JSON),
     _needed("patients", Integer),
     Column("kept", Integer),
-    _needed("cv_auc", Double),
+    Column("cv_auc", Double),
+    _needed("figures", JSON),
     _needed("standing", Text),
     _needed("validated", Boolean, default=False),
     Column("decision", Text),
@@ -269,6 +272,32 @@ predictions = Table(
     _needed("probability", Double),
     _needed("call", Boolean),
     _needed("current", Boolean, default=False),
+)
+
+# A study's dilated ducts, on a stack or on exported `pictures`. `marks` is a `workers.imaging.boxes.Marks`.
+markings = Table(
+    "markings",
+    metadata,
+    _id(),
+    _link("study_id", "studies", unique=True),
+    _link("stack_id", "stacks", nullable=True),
+    _needed("pictures", JSON),
+    _needed("marks", JSON),
+    _needed("has_ducts", Boolean),
+    _missing(),
+)
+
+# A detector's reading of a study. `share` is that of its slices with a duct. `inputs` is a digest of its images.
+findings = Table(
+    "findings",
+    metadata,
+    _link("study_id", "studies", primary_key=True),
+    _link("model_id", "models", primary_key=True),
+    Column("inputs", Text, primary_key=True),
+    _needed("share", Double),
+    Column("call", Boolean),
+    _needed("current", Boolean, default=False),
+    _needed("detections", JSON),
 )
 
 # Each step replaces the problems in its own `scope`. `subject` uses our ids only; `file` may name a patient.

@@ -10,6 +10,7 @@ class SourceKind(StrEnum):
     MASK_TABLE = "mask-table"
     LABELS = "labels"
     PHASES = "phases"
+    BOXES = "boxes"
 
 
 class FileKind(StrEnum):
@@ -31,6 +32,7 @@ class Task(StrEnum):
 class ModelKind(StrEnum):
     LSR = "lsr"
     CNN = "cnn"
+    DETECTOR = "detector"
 
 
 class Split(StrEnum):

@@ -30,6 +30,7 @@ EXPORTS = (
     "outlines",
     "stacks",
     "files",
+    "detections",
     "models",
     "jobs",
 )
@@ -84,9 +85,12 @@ def demo(patients: int) -> None:
 @click.option("--labels", type=PATH, help="A sheet of diagnoses, CSV or Excel.")
 @click.option("--masks", type=PATH, help="A folder of lesion masks, or a table that names each mask's series.")
 @click.option("--phases", type=PATH, help="The sheet from `export protocols`, filled in.")
+@click.option("--boxes", type=PATH, help="Dilated ducts: a table, COCO JSON, or a folder of VOC files or masks.")
 @click.option("--dry-run", is_flag=True, help="Count, and say what would be done.")
 @click.option("--allow-missing", is_flag=True, help="Go on although a source lacks over 5% of its files.")
-@click.option("--models", metavar="lsr,cnn", help="[default: lsr, and cnn where a GPU or a GPU worker is present]")
+@click.option(
+    "--models", metavar="lsr,cnn,detector", help="[default: lsr, and all where a GPU or a GPU worker is present]"
+)
 @params_option
 @engine_option
 @slots_option
@@ -96,7 +100,7 @@ def run(
 ) -> None:
     """Index, extract features, train what has no champion, and predict.
 
-    SOURCE is a folder of DICOM files, or a manifest. The workspace remembers its sheets and masks for later runs.
+    SOURCE is a folder of DICOM files, a manifest, or a table of pictures. The workspace remembers its sheets.
     """
     from orchestrator import commands, preview
     from orchestrator.intake.request import Request
@@ -194,10 +198,10 @@ def worker(queue: str, slots: int | None) -> None:
 @click.argument("backbones", nargs=-1)
 def weights(folder: Path, backbones: tuple[str, ...]) -> None:
     """Download ImageNet weights into FOLDER, for a site with no network. The default backbone is resnet50."""
-    from workers.vision.catalogue import BACKBONES, WHOLE_3D, check_torch
+    from workers.vision.catalogue import WITH_WEIGHTS, check_torch
 
-    if unknown := set(backbones) - (known := BACKBONES.keys() - {WHOLE_3D}):
-        raise SetupError(f"{min(unknown)} is not among the backbones with weights: {', '.join(sorted(known))}.")
+    if unknown := set(backbones) - set(WITH_WEIGHTS):
+        raise SetupError(f"{min(unknown)} is not among the backbones with weights: {', '.join(WITH_WEIGHTS)}.")
     check_torch()
     from workers.vision.weights import weights_of
 

@@ -3,11 +3,11 @@
 import os
 import socket
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, literal, select
 
 from db.errors import SetupError
 from db.queries import LIVE_FEATURES
-from db.tables import problems, stacks
+from db.tables import markings, problems, stacks
 from db.words import ModelKind, SourceKind
 from orchestrator.intake.request import Request
 from orchestrator.intake.sources import Source, remembered
@@ -27,12 +27,12 @@ def run(settings: Settings, request: Request) -> None:
         pipeline.take(request, recipe)
         pipeline.extract(recipe)
         skipped = []
-        for learner in pipeline.learners(settings.models):
+        for kind in pipeline.kinds():
             try:
-                pipeline.train(learner, challenge=False)
-                pipeline.predict(learner)
+                pipeline.train(kind, challenge=False)
+                pipeline.predict(kind)
             except InputError as error:
-                skipped.append(f"Skipped the {learner.kind.upper()}. {error}")
+                skipped.append(f"Skipped the {kind} model. {error}")
         _summarise(pipeline, *skipped)
         with pipeline.site.engine.connect() as connection:
             if not _gave_something(connection, request.source):
@@ -41,6 +41,8 @@ def run(settings: Settings, request: Request) -> None:
 
 def _gave_something(connection: Connection, given: Source) -> bool:
     """A manifest must give features. An archive must give a stack, since its masks may be yet to come."""
+    if given.kind is SourceKind.BOXES:
+        return connection.execute(markings.select().where(~markings.c.missing).limit(1)).first() is not None
     ids = [source.id for source in remembered(connection, given.kind) if source.holds(given)]
     query = select(stacks.c.id).where(stacks.c.source_id.in_(ids), ~stacks.c.missing).limit(1)
     return (
@@ -50,18 +52,16 @@ def _gave_something(connection: Connection, given: Source) -> bool:
 
 def train(settings: Settings, kind: ModelKind) -> None:
     with open_pipeline(settings) as pipeline:
-        (learner,) = pipeline.learners([kind])
-        versions = pipeline.train(learner, challenge=True)
+        versions = pipeline.train(kind, challenge=True)
         with pipeline.site.engine.connect() as connection:
             for version in versions:
                 say(model_line(connection, version))
-            stopped = problems.c.subject.startswith(f"{learner.training} job", autoescape=True) | (
-                problems.c.scope == "training"
-            )
+            stopped = problems.c.subject.startswith("train job" if kind is ModelKind.LSR else f"train_{kind} job")
+            stopped |= (problems.c.scope == "training") & literal(kind is not ModelKind.DETECTOR)
             if problem := connection.execute(problems.select().where(stopped)).first():
                 raise SetupError(f"{problem.reason} {problem.remedy}")
             if not champions(connection, kind):
-                raise SetupError("No lesion in a named phase could be learned from. See `hepaflow export problems`.")
+                raise SetupError("Nothing could be learned from. See `hepaflow export problems`.")
         say("`hepaflow predict` applies the champions." if versions else "Nothing has changed since the last training.")
 
 
@@ -70,8 +70,8 @@ def predict(settings: Settings) -> None:
         with pipeline.site.engine.connect() as connection:
             if not (kinds := {row.kind for row in champions(connection, *settings.models or ())}):
                 raise SetupError("No model is trained on the current features. Run `hepaflow train lsr` first.")
-        for learner in pipeline.learners(kinds):
-            pipeline.predict(learner)
+        for kind in sorted(kinds, reverse=True):
+            pipeline.predict(ModelKind(kind))
         _summarise(pipeline)
 
 

@@ -15,7 +15,7 @@ from orchestrator import commands
 from orchestrator.intake.request import Request
 from orchestrator.phantoms import GRID, PHASES, Phantom, write_series
 from orchestrator.progress import progress, say
-from orchestrator.settings import CNNSettings, load_settings
+from orchestrator.settings import CNNSettings, DetectorSettings, load_settings
 from orchestrator.workspace import open_site
 from workers.imaging.phases import Phase
 
@@ -23,9 +23,10 @@ from workers.imaging.phases import Phase
 def run_demo(workspace: Path, patients: int) -> None:
     # Whatever the environment names, phantoms never enter a real database, broker or store.
     settings = load_settings(workspace).model_copy(update={"database_url": None, "broker_url": None, "store": None})
-    # Unless told otherwise: every model, with the backbone that is quickest on a CPU.
-    cnn = settings.cnn if "cnn" in settings.model_fields_set else CNNSettings(backbone="resnet18")
-    settings = settings.model_copy(update={"models": settings.models or list(ModelKind), "cnn": cnn})
+    # Unless told otherwise: every model, at the size that suits a CPU.
+    small = {"cnn": CNNSettings(backbone="resnet18"), "detector": DetectorSettings(preset="cpu", epochs=4)}
+    unset = {name: value for name, value in small.items() if name not in settings.model_fields_set}
+    settings = settings.model_copy(update=unset | {"models": settings.models or list(ModelKind)})
     data = Path(os.path.normpath(settings.workspace / "synthetic"))
     with open_site(settings, create=True).engine.connect() as connection:
         foreign = any(not Path(path).is_relative_to(data) for path in connection.scalars(select(sources.c.path)))
@@ -37,10 +38,10 @@ def run_demo(workspace: Path, patients: int) -> None:
         for number in range(patients):
             _write_patient(data, number)
             show(number + 1)
-    rows = [(_patient_id(number), "HCC" if _phantom(number).hcc else "non-HCC") for number in range(patients)]
     with (data / "labels.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([("patient_id", "diagnosis"), *rows])
-    commands.run(settings, Request.of(data / "archive", data / "labels.csv", data / "masks", None, allow_missing=True))
+        csv.writer(file).writerows([("patient_id", "diagnosis", "bdtt", "bilirubin"), *map(_labels, range(patients))])
+    given = {"labels": data / "labels.csv", "masks": data / "masks", "boxes": data / "ducts"}
+    commands.run(settings, Request.of(data / "archive", **given, allow_missing=True))
     say("All of this came from synthetic phantoms.")
 
 
@@ -49,7 +50,13 @@ def _patient_id(number: int) -> str:
 
 
 def _phantom(number: int) -> Phantom:
-    return Phantom(number, hcc=number % 2 == 0)
+    return Phantom(number, hcc=number % 2 == 0, ducts=(number // 2 % 3 + 1) * (number % 4 in (0, 3)))
+
+
+def _labels(number: int) -> tuple[str, str, str, int]:
+    phantom = _phantom(number)
+    bilirubin = round(np.random.default_rng(number).lognormal(2.5 + 0.25 * phantom.ducts, 0.6))
+    return _patient_id(number), "HCC" if phantom.hcc else "non-HCC", "yes" if phantom.ducts else "no", bilirubin
 
 
 def _write_patient(data: Path, number: int) -> None:
@@ -58,10 +65,13 @@ def _write_patient(data: Path, number: int) -> None:
     mask_file = data / "masks" / f"{patient_id}-venous.nii.gz"
     if mask_file.exists():
         return
-    lesions = {}
+    masks = {}
     for index, phase in enumerate(PHASES):
-        voxels, lesions[phase] = _phantom(number).render(phase, tuple(breaths.uniform(-1, 1, 3) * (1, 2, 4)))
+        voxels, *masks[phase] = _phantom(number).render_all(phase, tuple(breaths.uniform(-1, 1, 3) * (1, 2, 4)))
         tags = {"PatientID": patient_id, "SeriesNumber": index + 2, "SeriesDescription": f"Liver {phase}"}
         write_series(data / "archive" / patient_id / phase, voxels, GRID, StudyDate="20240115", **tags)
-    mask_file.parent.mkdir(exist_ok=True)
-    sitk.WriteImage(GRID.image(lesions[Phase.VENOUS].astype(np.uint8)), mask_file)
+    lesion, ducts = masks[Phase.VENOUS]
+    for file, inside in (data / "ducts" / mask_file.name, ducts), (mask_file, lesion):
+        file.parent.mkdir(exist_ok=True)
+        if inside.any():
+            sitk.WriteImage(GRID.image(inside.astype(np.uint8)), file)

@@ -1,9 +1,13 @@
 """Announcing queued jobs, a bounded number ahead of the workers, until none is left."""
 
 import time
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement
 
 from db import jobs
-from db.connection import Now
+from db.connection import Now, exclusive
 from db.site import Site
 from db.words import State
 from orchestrator.progress import progress, say
@@ -50,6 +54,16 @@ class Dispatcher:
                 elif not warned and time.monotonic() - busy_at > _PATIENCE and self.queues[QUEUES[kind]].length():
                     say(f"Jobs are waiting, and no worker takes them. Start `hepaflow worker {QUEUES[kind]}`.")
                     warned = True
+
+    def work(
+        self, kind: str, activity: str, plans: Sequence[jobs.Plan], *among: ColumnElement[bool], insist: bool = False
+    ) -> dict[int, Any]:
+        """Plan these jobs in place of any others of their kind, and return each one's result in order, or None."""
+        with exclusive(self._engine) as connection:
+            jobs.supersede(connection, kind, ids := jobs.plan(connection, kind, QUEUES[kind], plans, insist), *among)
+        self.drain(kind, activity)
+        with self._engine.connect() as connection:
+            return dict.fromkeys(ids) | jobs.results(connection, ids)
 
     def _open(self, kind: str) -> dict[str, int]:
         with self._engine.connect() as connection:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Join, Select, case, select
+from sqlalchemy import Connection, Join, Select, case, literal, select, union_all
 
 from db.features import as_values
 from db.queries import (
@@ -19,9 +19,11 @@ from db.rows import setting
 from db.tables import (
     features,
     files,
+    findings,
     folders,
     jobs,
     lesions,
+    markings,
     models,
     outlines,
     patients,
@@ -122,9 +124,37 @@ def _predictions(connection: Connection, everything: bool) -> Export:
         .add_columns(lesions.c.automatic, predictions.c.current)
         .select_from(predictions.join(lesions).join(studies).join(patients).outerjoin(splits))
         .join(models, models.c.id == predictions.c.model_id)
-        .order_by(PATIENT, STUDY, LESION, models.c.id)
+        .where(predictions.c.current | everything)
     )
-    return _of(connection, query if everything else query.where(predictions.c.current))
+    of_studies = (
+        select(
+            PATIENT, STUDY, literal(""), models.c.task, models.c.kind, models.c.id, findings.c.share, findings.c.call
+        )
+        .add_columns(splits.c.split, models.c.phases, models.c.validated, literal(False), findings.c.current)
+        .select_from(
+            findings.join(studies).join(patients).outerjoin(splits).join(models, models.c.id == findings.c.model_id)
+        )
+        .where(findings.c.current | everything)
+    )
+    both = union_all(query, of_studies).subquery()
+    return _of(connection, select(both).order_by(*both.c["patient_id", "study_id", "lesion_id", "version"]))
+
+
+def _detections(connection: Connection, everything: bool) -> Export:
+    query = (
+        select(PATIENT, STUDY, findings.c.model_id, findings.c.detections, markings.c.pictures)
+        .select_from(findings.join(studies).join(patients).outerjoin(markings, markings.c.study_id == studies.c.id))
+        .where(findings.c.current | everything)
+        .order_by(PATIENT, STUDY, findings.c.model_id)
+    )
+    numbers = "confidence", "x0", "y0", "x1", "y1", *(f"{axis}{n}_mm" for n in "01" for axis in "xyz")
+    columns = {"patient_id": str, "study_id": str, "version": int, "image": str, "slice": int}
+    rows = (
+        (*row[:3], row.pictures[each[0]][0] if each[0] < len(row.pictures or ()) else None, *each)
+        for row in connection.execute(query.execution_options(yield_per=100))
+        for each in row.detections
+    )
+    return Export(columns | dict.fromkeys(numbers, float), rows)
 
 
 def _problems(connection: Connection, _: bool) -> Export:
@@ -136,7 +166,7 @@ def _models(connection: Connection, _: bool) -> Export:
     query = query.add_columns(*models.c["phases", "standing", "validated", "patients", "kept", "cv_auc", "decision"])
     query = query.add_columns(models.c.settings["backbone"].as_string().label("backbone"))
     query = query.add_columns(recipes.c.engine, recipes.c.digest.label("recipe"), models.c.artifact)
-    return _of(connection, query.join_from(models, recipes).order_by(models.c.id))
+    return _of(connection, query.join_from(models, recipes, isouter=True).order_by(models.c.id))
 
 
 def _jobs(connection: Connection, _: bool) -> Export:
@@ -150,6 +180,7 @@ TABLES: dict[str, Callable[[Connection, bool], Export]] = {
     "problems": _problems,
     "lesions": _lesions,
     "protocols": _protocols,
+    "detections": _detections,
     "outlines": _outlines,
     "files": _files,
     "stacks": _stacks,

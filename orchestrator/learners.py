@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 from db import jobs
-from db.connection import exclusive
 from db.embeddings import stored_keys
 from db.rows import batches, digest
 from db.site import Site
@@ -15,7 +15,6 @@ from orchestrator.dispatch import Dispatcher
 from orchestrator.settings import Settings
 from workers import fingerprints
 from workers.errors import InputError
-from workers.kinds import QUEUES
 from workers.vision.catalogue import WHOLE_3D, Design
 
 _CNN_VERSION = 1
@@ -57,14 +56,7 @@ class CNN:
         design = Design(own.backbone, own.window, own.epochs, own.folds or (1 if own.backbone == WHOLE_3D else 5))
         if not design.frozen:
             return asdict(design)
-        payload = {"backbone": own.backbone, "folder": folder and str(folder.absolute())}
-        file = folder and folder / f"{own.backbone}.safetensors"
-        plan = jobs.Plan(digest("weights", payload, file and file.exists() and fingerprints.stamp(file)), payload)
-        ((job_id, weights),) = self._work("weights", "Fetching weights", [plan], insist=True).items()
-        if weights is None:
-            with self._site.engine.connect() as connection:
-                problem = connection.execute(problems.select().where(problems.c.job_id == job_id)).one()
-            raise InputError(problem.code, problem.reason, problem.remedy)
+        weights = fetch_weights(self._site, self._dispatcher, own.backbone, folder)
         return asdict(replace(design, weights=weights))
 
     def inputs(self, settings: dict[str, Any], extractions: Collection[int]) -> dict[int, Any]:
@@ -77,23 +69,34 @@ class CNN:
         stored = self._stored(keys.values())
         new = batches(((key, crop) for crop, key in keys.items() if key not in stored), _CROPS_PER_JOB)
         payloads = [common | {"crops": dict(batch)} for batch in new]
-        self._work("embed", "Embedding crops", [jobs.Plan(digest("embed", payload), payload) for payload in payloads])
+        self._dispatcher.work(
+            "embed", "Embedding crops", [jobs.Plan(digest("embed", payload), payload) for payload in payloads]
+        )
         stored = self._stored(keys.values()) if payloads else stored
         return {job_id: keys[crop] for job_id, crop in crops.items() if keys[crop] in stored}
 
     def crops(self, design: Design, extractions: Collection[int]) -> dict[int, str]:
         payloads = [{"extraction": job_id, "cube": not design.frozen} for job_id in sorted(extractions)]
-        made = self._work("crop", "Cropping lesions", [jobs.Plan(digest("crop", _CNN_VERSION, p), p) for p in payloads])
+        made = self._dispatcher.work(
+            "crop", "Cropping lesions", [jobs.Plan(digest("crop", _CNN_VERSION, p), p) for p in payloads]
+        )
         return {job_id: crop for job_id, crop in zip(sorted(extractions), made.values(), strict=True) if crop}
 
     def _stored(self, keys: Collection[str]) -> set[str]:
         with self._site.engine.connect() as connection:
             return stored_keys(connection, keys)
 
-    def _work(self, kind: str, activity: str, plans: list[jobs.Plan], insist: bool = False) -> dict[int, Any]:
-        """Each job's result in order, or None."""
-        with exclusive(self._site.engine) as connection:
-            jobs.supersede(connection, kind, ids := jobs.plan(connection, kind, QUEUES[kind], plans, insist))
-        self._dispatcher.drain(kind, activity)
-        with self._site.engine.connect() as connection:
-            return dict.fromkeys(ids) | jobs.results(connection, ids)
+
+def fetch_weights(site: Site, dispatcher: Dispatcher, name: str, folder: Path | None) -> str:
+    """Their artifact. Raises if they cannot be had."""
+    payload, file = (
+        {"backbone": name, "folder": folder and str(folder.absolute())},
+        folder and folder / f"{name}.safetensors",
+    )
+    plan = jobs.Plan(digest("weights", payload, file and file.exists() and fingerprints.stamp(file)), payload)
+    ((job_id, weights),) = dispatcher.work("weights", "Fetching weights", [plan], insist=True).items()
+    if weights is None:
+        with site.engine.connect() as connection:
+            problem = connection.execute(problems.select().where(problems.c.job_id == job_id)).one()
+        raise InputError(problem.code, problem.reason, problem.remedy)
+    return str(weights)

@@ -20,6 +20,7 @@ _CONTRAST = {
     Phase.VENOUS: (110, 150, 170, -15, -18),
     Phase.DELAYED: (90, 110, 115, -22, 0),
 }
+_BILE = 15
 PHASES = tuple(_CONTRAST)
 
 
@@ -29,9 +30,14 @@ class Phantom:
 
     seed: int
     hcc: bool
+    ducts: int = 0
 
     def render(self, phase: Phase, shift: tuple[float, ...] = (0, 0, 0)) -> tuple[Array, Array]:
         """The voxels and the lesion's mask, with the patient moved by `shift` (x, y, z) millimetres."""
+        return self.render_all(phase, shift)[:2]
+
+    def render_all(self, phase: Phase, shift: tuple[float, ...] = (0, 0, 0)) -> tuple[Array, Array, Array]:
+        """Also the mask of the dilated ducts."""
         traits, noise = np.random.default_rng(self.seed), np.random.default_rng([self.seed, PHASES.index(phase)])
         axes = zip(GRID.origin[::-1], GRID.spacing, np.ogrid[GRID.box], shift[::-1], strict=True)
         z, y, x = (np.float32(origin - moved) + step * index.astype(np.float32) for origin, step, index, moved in axes)
@@ -53,7 +59,11 @@ class Phantom:
         lesion = ball(traits.uniform((-30, -18, -5), (2, 6, 5)), traits.uniform(8, 14) * traits.uniform(0.8, 1.2, 3))
         own = traits.normal(0, 16, len(PHASES))[PHASES.index(phase)]
         voxels[lesion] = liver + lesion_adds[not self.hcc] + own
-        return np.rint(voxels + noise.normal(0, traits.uniform(8, 13), GRID.shape)).astype(np.int16), lesion
+        spread, ducts = traits.uniform(8, 13), np.zeros(GRID.shape, bool)
+        for _ in range(self.ducts):
+            ducts |= ball(traits.uniform((-45, -30, -15), (15, 20, 15)), (*traits.permutation((4.5, 10)), 5))
+        voxels[ducts := ducts & organ & ~lesion] = _BILE
+        return np.rint(voxels + noise.normal(0, spread, GRID.shape)).astype(np.int16), lesion, ducts
 
 
 def ct_slices(voxels: Array, grid: Grid, **tags: Any) -> Iterator[pydicom.Dataset]:

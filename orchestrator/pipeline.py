@@ -1,15 +1,18 @@
 """The steps of a run. Each plans what is missing from what is stored, so any can be interrupted and repeated."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from db.connection import exclusive
 from db.problems import replace_problems
 from db.site import Site
+from db.tables import markings
 from db.words import ModelKind, SourceKind
 from orchestrator.cohort import Cohort, load_cohort
+from orchestrator.detection import Detection
 from orchestrator.dispatch import Dispatcher
 from orchestrator.extraction import choose_recipe, plan_extractions
 from orchestrator.intake import archive
@@ -20,7 +23,7 @@ from orchestrator.intake.request import Request
 from orchestrator.learners import CNN, LSR, Learner
 from orchestrator.prediction import Wanted, make_predictions, match_champions
 from orchestrator.progress import say
-from orchestrator.promotion import judge_challengers
+from orchestrator.promotion import judge_challengers, on_lesions
 from orchestrator.queues import EmbeddedQueue, Queue, RedisQueue
 from orchestrator.settings import Settings
 from orchestrator.splitting import assign_splits
@@ -56,8 +59,13 @@ class Pipeline:
         if archived:
             archive.index(site, self.dispatcher, scans)
             archive.outline(site, self.dispatcher, sheets, recipe.label)
-        else:
+        elif request.source.kind is SourceKind.MANIFEST:
             readings += take_manifest(site, request.source.path, self.settings.labels).readings
+        if boxes := {source: rows for source, rows in sheets.items() if source.kind is SourceKind.BOXES}:
+            from orchestrator.intake.marking import take_boxes
+
+            take_boxes(site, self.dispatcher, boxes)
+        self._detection.match()
         if rows := [rows for source, rows in sheets.items() if source.kind is SourceKind.LABELS]:
             with exclusive(site.engine) as connection:
                 labelling = store_sheets(connection, rows, self.settings.labels, self.settings.label_window_days)
@@ -72,30 +80,49 @@ class Pipeline:
             match_champions(connection, load_cohort(connection))
         self.dispatcher.drain("extract", "Extracting features")
 
-    def learners(self, asked: Collection[ModelKind] | None) -> list[Learner]:
-        """Unless `asked`, the CNN only where a GPU or a GPU worker is there, to spare a CPU days of work."""
-        if asked is None:
-            asked = [ModelKind.LSR, *([ModelKind.CNN] if self.dispatcher.queues["gpu"].has_hardware() else [])]
-        return [each for each in (LSR(), CNN(self.settings, self.site, self.dispatcher)) if each.kind in asked]
+    def kinds(self) -> list[ModelKind]:
+        """Unless asked for, networks only where a GPU or a GPU worker is there, to spare a CPU days of work."""
+        if self.settings.models is not None:
+            return [kind for kind in ModelKind if kind in self.settings.models]
+        if not self.dispatcher.queues["gpu"].has_hardware():
+            return [ModelKind.LSR]
+        with self.site.engine.connect() as connection:
+            marked = connection.execute(markings.select().limit(1)).first()
+        return [kind for kind in ModelKind if marked or kind is not ModelKind.DETECTOR]
 
-    def train(self, learner: Learner, challenge: bool) -> list[int]:
+    def train(self, kind: ModelKind, challenge: bool) -> list[int]:
         """Returns the new versions."""
-        self._check(learner)
-        cohort = self.cohort()
-        judged = judge_challengers(self.site, self.dispatcher, learner, cohort)  # Any that an interrupted run left.
+        self._check(kind)
+        if kind is ModelKind.DETECTOR:
+            judged = self._detection.train(challenge)
+            self._detection.match()
+            return judged
+        learner, cohort = self._learner(kind), self.cohort()
+        evidence = partial(on_lesions, self.site, self.dispatcher, learner, cohort)
+        judged = judge_challengers(self.site, kind, evidence)  # Any that an interrupted run left.
         plan_training(self.site, learner, cohort, challenge)
-        self.dispatcher.drain(learner.training, f"Training the {learner.kind.upper()}")
-        judged += judge_challengers(self.site, self.dispatcher, learner, cohort)
+        self.dispatcher.drain(learner.training, f"Training the {kind.upper()}")
+        judged += judge_challengers(self.site, kind, evidence)
         self._match(cohort)
         return judged
 
-    def predict(self, learner: Learner) -> None:
-        self._check(learner)
-        make_predictions(self.site, self.dispatcher, learner, self._match(cohort := self.cohort()))
-        self._match(cohort)
+    def predict(self, kind: ModelKind) -> None:
+        self._check(kind)
+        if kind is ModelKind.DETECTOR:
+            self._detection.predict()
+        else:
+            make_predictions(self.site, self.dispatcher, self._learner(kind), self._match(cohort := self.cohort()))
+            self._match(cohort)
 
-    def _check(self, learner: Learner) -> None:
-        if learner.kind is ModelKind.CNN and not self.settings.broker_url:
+    def _learner(self, kind: ModelKind) -> Learner:
+        return LSR() if kind is ModelKind.LSR else CNN(self.settings, self.site, self.dispatcher)
+
+    @property
+    def _detection(self) -> Detection:
+        return Detection(self.settings, self.site, self.dispatcher)
+
+    def _check(self, kind: ModelKind) -> None:
+        if kind is not ModelKind.LSR and not self.settings.broker_url:
             check_torch()
 
     def _match(self, cohort: Cohort) -> Wanted:

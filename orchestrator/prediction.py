@@ -3,19 +3,18 @@
 from collections import defaultdict
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Table, bindparam, select
 
 from db import jobs
-from db.connection import exclusive
 from db.problems import Problem, replace_problems
 from db.rows import batches, digest
 from db.site import Site
 from db.tables import models, predictions
+from db.words import ModelKind
 from orchestrator.cohort import Cohort, Lesion
 from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import Learner
 from orchestrator.training import champions
-from workers.kinds import QUEUES
 
 Wanted = dict[int, list[Lesion]]
 """Lesions, by the model that is to predict them."""
@@ -32,7 +31,7 @@ def match_champions(connection: Connection, cohort: Cohort) -> Wanted:
 
     Their predictions become current. One that was made from other inputs stops being so at once.
     """
-    serving, wanted, keys, problems = champions(connection), defaultdict(list), set(), []
+    serving, wanted, keys, problems = champions(connection, ModelKind.LSR, ModelKind.CNN), defaultdict(list), set(), []
     for lesion in cohort.lesions:
         able = {row.kind: row for row in reversed(serving) if lesion.vectors.keys() >= set(row.phases.split("+"))}
         for model in able.values():
@@ -42,19 +41,24 @@ def match_champions(connection: Connection, cohort: Cohort) -> Wanted:
             reason = f"No model serves its phases ({', '.join(lesion.vectors)})."
             remedy = "Label more patients who have these phases."
             problems.append(Problem(f"lesion {lesion.id}", "no-model", reason, remedy, lesion.study_id, lesion.id))
-    names = "lesion_id", "model_id", "inputs"
-    stored = select(*predictions.c[*names], predictions.c.current)
-    stored = stored.where(predictions.c.current | predictions.c.model_id.in_(wanted))
+    make_current(connection, predictions, keys)
+    replace_problems(connection, "cohort", cohort.problems + problems)
+    return wanted
+
+
+def make_current(connection: Connection, table: Table, keys: set[tuple[int, int, str]]) -> None:
+    """Exactly the rows with these keys: the subject, the model and the inputs."""
+    stored = select(*table.primary_key, table.c.current).where(
+        table.c.current | table.c.model_id.in_({key[1] for key in keys})
+    )
     flips = [
         dict(zip("abc", key, strict=True))
         for *key, current in connection.execute(stored)
         if (tuple(key) in keys) != current
     ]
     if flips:
-        this = (predictions.c[name] == bindparam(letter) for name, letter in zip(names, "abc", strict=True))
-        connection.execute(predictions.update().where(*this).values(current=~predictions.c.current), flips)
-    replace_problems(connection, "cohort", cohort.problems + problems)
-    return wanted
+        this = (column == bindparam(letter) for column, letter in zip(table.primary_key, "abc", strict=True))
+        connection.execute(table.update().where(*this).values(current=~table.c.current), flips)
 
 
 def stored_scores(connection: Connection, model: Any, lesions: list[Lesion]) -> dict[int, float]:
@@ -79,7 +83,5 @@ def make_predictions(site: Site, dispatcher: Dispatcher, learner: Learner, wante
             if all(v in inputs for v in vectors)
         )
         payloads += [{"model": model.id, "lesions": batch} for batch in batches(rows, _BATCH)]
-    kind, plans = learner.predicting, [jobs.Plan(digest("predict", payload), payload) for payload in payloads]
-    with exclusive(site.engine) as connection:
-        jobs.supersede(connection, kind, jobs.plan(connection, kind, QUEUES[kind], plans))
-    dispatcher.drain(kind, f"Predicting with the {learner.kind.upper()}")
+    plans = [jobs.Plan(digest("predict", payload), payload) for payload in payloads]
+    dispatcher.work(learner.predicting, f"Predicting with the {learner.kind.upper()}", plans)

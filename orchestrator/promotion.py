@@ -1,19 +1,20 @@
 """Deciding, on the validation patients alone, whether a challenger goes into service."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from db.connection import exclusive
-from db.rows import setting, update_by_id
+from db.rows import update_by_id
 from db.site import Site
 from db.tables import models
 from db.words import ModelKind, Split, Standing
-from orchestrator.cohort import Cohort, Lesion, patients_by_class
+from orchestrator.cohort import Cohort
 from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import Learner
 from orchestrator.prediction import make_predictions, stored_scores
-from orchestrator.training import LEAST_PATIENTS
+from orchestrator.training import LEAST_PATIENTS, eligible
 from workers.kinds.predict import score
 from workers.learning.statistics import Array, auc, auc_with_interval, resamples, weighted_auc, weighted_brier
 
@@ -21,58 +22,71 @@ MARGIN = 0.02
 """How much worse, in AUC or Brier score, a challenger may plausibly be."""
 
 
-def judge_challengers(site: Site, dispatcher: Dispatcher, learner: Learner, cohort: Cohort) -> list[int]:
-    """Returns the versions that were judged."""
-    with site.engine.connect() as connection:
-        current = (
-            models.select().filter_by(recipe_id=setting(connection, "recipe"), kind=learner.kind).order_by(models.c.id)
+class Evidence(NamedTuple):
+    """On the validation patients. `scores` has each version's, in the order of `labels`."""
+
+    labels: Array
+    patients: Array
+    scores: dict[int, Array]
+
+    @property
+    def patients_by_class(self) -> tuple[int, int]:
+        return len(set(self.patients[self.labels])), len(set(self.patients[~self.labels]))
+
+    @classmethod
+    def of(cls, members: Sequence[Any], scores: dict[int, dict[int, float]]) -> "Evidence":
+        """From lesions or studies, of which only those count that every version has scored."""
+        scored = [each for each in members if all(each.id in own for own in scores.values())]
+        table = {version: np.array([own[each.id] for each in scored]) for version, own in scores.items()}
+        return cls(
+            np.array([each.label for each in scored], bool), np.array([each.patient_id for each in scored]), table
         )
-        challengers = connection.execute(current.filter_by(standing=Standing.CHALLENGER)).all()
+
+
+def judge_challengers(site: Site, kind: ModelKind, evidence: Callable[[list[Any]], Evidence]) -> list[int]:
+    """Returns the versions that were judged. `evidence` is given the rivals' rows."""
+    with site.engine.connect() as connection:
+        current = eligible(connection, kind).order_by(models.c.id)
+        challengers = connection.execute(current.where(models.c.standing == Standing.CHALLENGER)).all()
     for challenger in challengers:
         with site.engine.connect() as connection:
-            rivals = connection.execute(current.filter_by(task=challenger.task, phases=challenger.phases)).all()
+            rivals = connection.execute(query := current.where(models.c.phases == challenger.phases)).all()
         champion, retired = (
             [row for row in rivals if row.standing == s] for s in (Standing.CHAMPION, Standing.RETIRED)
         )
-        members = cohort.labelled(Split.VALIDATION, challenger.phases.split("+"))
-        scores = _scores(site, dispatcher, learner, [challenger, *champion, *retired], members)
-        members = [each for each in members if all(each.id in own for own in scores.values())]
-        table = {version: np.array([own[each.id] for each in members]) for version, own in scores.items()}
-        passed, decision = _verdict(
-            members, table, challenger.id, [row.id for row in champion], [row.id for row in retired]
-        )
+        found = evidence([challenger, *champion, *retired])
+        passed, decision = _verdict(found, challenger.id, [row.id for row in champion], [row.id for row in retired])
         # A first model that fails still predicts, marked as unvalidated.
         standing = Standing.CHAMPION if passed or not champion else Standing.DECLINED
         with exclusive(site.engine) as connection:
-            if connection.execute(current.filter_by(task=challenger.task, phases=challenger.phases)).all() == rivals:
+            if connection.execute(query).all() == rivals:  # Otherwise another orchestrator has judged meanwhile.
                 verdict = {"standing": standing, "validated": passed, "decision": decision}
                 update_by_id(connection, models, {challenger.id: verdict})
                 update_by_id(connection, models, {row.id: {"standing": Standing.RETIRED} for row in champion if passed})
     return [challenger.id for challenger in challengers]
 
 
-def _scores(
-    site: Site, dispatcher: Dispatcher, learner: Learner, rivals: list[Any], members: list[Lesion]
-) -> dict[int, dict[int, float]]:
-    """Each version's probability for each lesion. An LSR's are a few sums, and a network's are jobs."""
+def on_lesions(site: Site, dispatcher: Dispatcher, learner: Learner, cohort: Cohort, rivals: list[Any]) -> Evidence:
+    """An LSR's scores are a few sums, and a network's are jobs."""
+    members = cohort.labelled(Split.VALIDATION, phases := rivals[0].phases.split("+"))
     if learner.kind is ModelKind.LSR and members:
-        ids, vectors = [each.id for each in members], [each.vectors_in(rivals[0].phases.split("+")) for each in members]
-        return {row.id: dict(zip(ids, score(site, row.id, vectors)[0].tolist(), strict=True)) for row in rivals}
+        ids, vectors = [each.id for each in members], [each.vectors_in(phases) for each in members]
+        return Evidence.of(
+            members, {row.id: dict(zip(ids, score(site, row.id, vectors)[0], strict=True)) for row in rivals}
+        )
     make_predictions(site, dispatcher, learner, {row.id: members for row in rivals})
     with site.engine.connect() as connection:
-        return {row.id: stored_scores(connection, row, members) for row in rivals}
+        return Evidence.of(members, {row.id: stored_scores(connection, row, members) for row in rivals})
 
 
-def _verdict(
-    members: list[Lesion], scores: dict[int, Array], challenger: int, champion: list[int], retired: list[int]
-) -> tuple[bool, str]:
-    positive, negative = patients_by_class(members)
+def _verdict(evidence: Evidence, challenger: int, champion: list[int], retired: list[int]) -> tuple[bool, str]:
+    labels, patients, scores = evidence
+    positive, negative = evidence.patients_by_class
     if min(positive, negative) < LEAST_PATIENTS:
         return (
             False,
-            f"Validation has {positive} patients with HCC and {negative} without, and needs {LEAST_PATIENTS} of each.",
+            f"Validation has {positive} positive and {negative} negative patients, and needs {LEAST_PATIENTS} of each.",
         )
-    labels, patients = np.array([each.label for each in members]), np.array([each.patient_id for each in members])
     own = auc_with_interval(labels, scores[challenger], patients)
     if own.low <= 0.5:
         return False, f"Validation AUC {own} may be chance."

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     Field,
     NonNegativeInt,
@@ -31,9 +32,35 @@ _PREFIX = "HEPAFLOW_"
 _EXTRA = "Extra inputs are not permitted"
 
 
+def _in_order(window: tuple[float, float]) -> tuple[float, float]:
+    if window[0] >= window[1]:
+        raise ValueError("a window is [lowest, highest] in Hounsfield units")
+    return window
+
+
+Window = Annotated[tuple[float, float], AfterValidator(_in_order)]
+LIVER_WINDOW = -50.0, 250.0
+
+
+class DetectorSettings(BaseModel, extra="forbid", allow_inf_nan=False):
+    preset: Literal["paper", "cpu"] | None = None
+    recipe: Literal["paper", "later", "quick"] | None = None
+    start: Literal["imagenet", "coco"] = "imagenet"
+    epochs: PositiveInt | None = None
+    folds: Literal[0, 2, 3, 4] = 4
+    window: Window = LIVER_WINDOW
+    picture_window: Window | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.preset, self.start) == ("cpu", "coco"):
+            raise ValueError("COCO's weights fit the paper's preset only")
+        return self
+
+
 class CNNSettings(BaseModel, extra="forbid", allow_inf_nan=False):
     backbone: str = "resnet50"
-    window: tuple[float, float] = (-50, 250)
+    window: Window = LIVER_WINDOW
     epochs: PositiveInt = 500
     folds: Annotated[int, Field(ge=1, le=5)] | None = None
 
@@ -41,8 +68,6 @@ class CNNSettings(BaseModel, extra="forbid", allow_inf_nan=False):
     def _check(self) -> Self:
         if self.backbone not in BACKBONES:
             raise ValueError(f"the backbone must be one of {', '.join(BACKBONES)}")
-        if self.window[0] >= self.window[1]:
-            raise ValueError("the window must be [lowest, highest] in Hounsfield units")
         return self
 
 
@@ -64,6 +89,7 @@ class Settings(BaseSettings):
     segmenter_seconds: PositiveFloat = 3600
     models: Annotated[list[ModelKind] | None, NoDecode] = None
     cnn: CNNSettings = CNNSettings()
+    detector: DetectorSettings = DetectorSettings()
     weights: Path | None = None
 
     @field_validator("models", mode="before")

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from sqlalchemy import Connection, Integer, cast, func, select
+from sqlalchemy import Connection, Integer, cast, func, select, union_all
 
 from db.rows import digest, insert_new
-from db.tables import labels, patients, splits, studies
+from db.tables import labels, markings, patients, splits, studies
 from db.words import Split
 
 SHARES = {Split.TRAIN: 0.6, Split.VALIDATION: 0.2, Split.TEST: 0.2}
@@ -14,11 +14,14 @@ SHARES = {Split.TRAIN: 0.6, Split.VALIDATION: 0.2, Split.TEST: 0.2}
 def assign_splits(connection: Connection) -> None:
     """Deal patients, in an order that owes nothing to their rows, to the split furthest below its share.
 
-    Patients with any positive label are dealt apart from the rest, which balances the splits.
+    Patients with any positive label or duct are dealt apart from the rest, which balances the splits.
     """
+    answers = union_all(select(*labels.c["study_id", "value"]), select(*markings.c["study_id", "has_ducts"])).subquery()
     query = (
-        select(patients.c.id, patients.c.key, splits.c.split, func.max(cast(labels.c.value, Integer)).label("positive"))
-        .select_from(labels.join(studies).join(patients).outerjoin(splits))
+        select(
+            patients.c.id, patients.c.key, splits.c.split, func.max(cast(answers.c.value, Integer)).label("positive")
+        )
+        .select_from(answers.join(studies, studies.c.id == answers.c.study_id).join(patients).outerjoin(splits))
         .group_by(patients.c.id, splits.c.split)
     )
     labelled = connection.execute(query).all()

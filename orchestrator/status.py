@@ -14,6 +14,7 @@ from db.queries import LIVE_FEATURES, LIVE_OUTLINES, SCANNED, listed_problems
 from db.tables import files, jobs, outlines, predictions, stacks, studies
 from db.words import State
 from orchestrator.training import champions
+from workers.kinds import TRAINING
 
 _RECENT_SECONDS = 60
 
@@ -26,6 +27,7 @@ def stage_counts(connection: Connection) -> dict[str, int]:
         "stacks": select(func.count()).select_from(live),
         "lesions": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_OUTLINES),
         "extracted": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_FEATURES),
+        "searched": select(func.count()).select_from(tables.findings).where(tables.findings.c.current),
         "predicted": select(func.count(distinct(predictions.c.lesion_id))).where(predictions.c.current),
     }
     return {name: connection.execute(query).scalar_one() for name, query in queries.items()}
@@ -45,7 +47,7 @@ def status(connection: Connection) -> dict[str, Any]:
         query = select(column, func.count()).where(*conditions).group_by(column).order_by(column)
         return dict(connection.execute(query).all())
 
-    training = select(jobs.c.id, jobs.c.result).where(OPEN, jobs.c.kind == "train_cnn").order_by(jobs.c.id)
+    training = select(jobs.c.id, jobs.c.result).where(OPEN, jobs.c.kind.in_(TRAINING)).order_by(jobs.c.id)
     by_kind: dict[str, dict[str, int]] = {}
     for kind, state, count in connection.execute(
         select(jobs.c.kind, jobs.c.state, func.count()).group_by(jobs.c.kind, jobs.c.state)
@@ -93,7 +95,7 @@ def status_lines(facts: dict[str, Any]) -> Iterator[str]:
     yield f"Waiting, by queue: {listed(facts['queues'])}"
     yield f"Running, by worker: {listed(facts['workers'])}"
     for each in facts["training"]:
-        where = "job {job}, fold {fold} of {folds}, epoch {epoch}, loss {loss:.3f}".format(**each)
+        where = ", ".join(f"{name} {round(value, 3)}" for name, value in each.items() if name != "seconds_left")
         yield f"Training: {where}, about {timedelta(seconds=each['seconds_left'])} left"
     yield f"Problems: {listed(facts['problems'])}"
     for model in facts["champions"]:

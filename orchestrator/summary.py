@@ -1,23 +1,31 @@
 """What a command did, in a few lines. They name no patient."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 from sqlalchemy import Connection, func, select
 
 from db.queries import listed_problems
-from db.tables import jobs, models, predictions
+from db.tables import findings, jobs, models, predictions
 from db.words import ModelKind, Split, State
-from orchestrator.cohort import load_cohort, patients_by_class
+from orchestrator.cohort import Lesion, load_cohort
 from orchestrator.progress import counted
+from orchestrator.promotion import Evidence
+from orchestrator.scans import Scan, load_scans
 from orchestrator.settings import DEFAULT_WORKSPACE, Settings
 from orchestrator.status import file_counts, stage_counts
 from orchestrator.training import champions
-from workers.learning.statistics import auc_with_interval
+from workers.learning.statistics import Estimate, auc_with_interval
 
 # The reasons for other codes may quote a cell, a segment or a file name, so the summary gives only their remedies.
 _QUOTABLE = {"too-few-patients", "job-failed", "job-quarantined", "engine-missing"}
+_FIGURES = {
+    "duct_sensitivity": "ducts found",
+    "auc": "cross-validated AUC",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "clinical_auc": "AUC of a forest on clinical variables",
+}
 
 
 def summary(connection: Connection, settings: Settings, since: float) -> Iterator[str]:
@@ -32,6 +40,8 @@ def summary(connection: Connection, settings: Settings, since: float) -> Iterato
         f"{counted(counts['stacks'], 'stack')}, {counted(counts['lesions'], 'lesion')}; "
         f"{counts['extracted']:,} with features, {counts['predicted']:,} with a prediction."
     )
+    if counts["searched"]:
+        yield f"Searched for dilated ducts: {counted(counts['searched'], 'study', 'studies')}."
     yield from _problems(connection)
     for kind in ModelKind:
         yield from _models(connection, kind)
@@ -50,31 +60,38 @@ def _problems(connection: Connection) -> Iterator[str]:
 
 
 def _models(connection: Connection, kind: ModelKind) -> Iterator[str]:
-    query = select(*predictions.c["lesion_id", "probability", "model_id"]).join(models)
-    current = {
-        row.lesion_id: row for row in connection.execute(query.where(predictions.c.current, models.c.kind == kind))
-    }
-    used = {row.model_id for row in current.values()}
-    serving = [model for model in champions(connection) if model.id in used]
+    by_study = kind is ModelKind.DETECTOR
+    table = findings if by_study else predictions
+    query = select(*table.c[("study_id", "share") if by_study else ("lesion_id", "probability")], table.c.model_id)
+    rows = connection.execute(query.join(models).where(table.c.current, models.c.kind == kind)).all()
+    scores, used = {row[0]: row[1] for row in rows}, {row.model_id for row in rows}
+    serving = [model for model in champions(connection, kind) if model.id in used]
     for model in serving:
         yield f"Model: {model_line(connection, model.id)}"
     if not serving:
         return
-    tested = [lesion for lesion in load_cohort(connection).labelled(Split.TEST) if lesion.id in current]
-    if min(patients_by_class(tested)) < 2:
-        yield "Test AUC: not given, since the test split has under 2 patients of a class."
+    members: Sequence[Lesion | Scan] = load_scans(connection) if by_study else load_cohort(connection).lesions
+    tested = Evidence.of([each for each in members if each.split == Split.TEST and each.label is not None], {0: scores})
+    if min(tested.patients_by_class) < 2:
+        yield "Test AUC: not given, since the test split has under 2 labelled patients of a class."
         return
-    labels, patients = np.array([each.label for each in tested]), np.array([each.patient_id for each in tested])
-    estimate = auc_with_interval(labels, np.array([current[each.id].probability for each in tested]), patients)
+    estimate = auc_with_interval(tested.labels, tested.scores[0], tested.patients)
+    subjects = counted(len(tested.labels), *(("study", "studies") if by_study else ("lesion",)))
     mark = "" if all(model.validated for model in serving) else " (unvalidated model)"
-    yield f"Test AUC: {estimate} on {counted(len(tested), 'lesion')} of {counted(len(set(patients)), 'patient')}{mark}."
+    yield f"Test AUC: {estimate} on {subjects} of {counted(len(set(tested.patients)), 'patient')}{mark}."
 
 
 def model_line(connection: Connection, version: int) -> str:
     model = connection.execute(models.select().where(models.c.id == version)).one()
     standing = model.standing + ("" if model.validated else ", unvalidated")
-    made_of = model.settings.get("backbone") or f"{counted(model.kept, 'feature')} kept"
-    return (
-        f"{model.kind} version {version} ({standing}), {model.phases}: {made_of}, "
-        f"cross-validated AUC {model.cv_auc:.3f}. {model.decision}"
-    )
+    if model.kind == ModelKind.DETECTOR:
+        parts = [f"{model.settings['preset']} preset"]
+        estimates = ((name, model.figures[key]) for key, name in _FIGURES.items() if key in model.figures)
+        parts += [f"{name} {Estimate(**estimate)}" for name, estimate in estimates]
+        parts += (
+            [] if "threshold" in model.figures else ["no call, since that needs folds and bdtt labels of both kinds"]
+        )
+    else:
+        parts = [model.settings.get("backbone") or f"{counted(model.kept, 'feature')} kept"]
+        parts.append(f"cross-validated AUC {model.cv_auc:.3f}")
+    return f"{model.kind} version {version} ({standing}), {model.phases}: {', '.join(parts)}. {model.decision}"

@@ -3,7 +3,7 @@
 from itertools import combinations
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection, Row, Select
 
 from db import jobs
 from db.connection import exclusive
@@ -23,10 +23,15 @@ LEAST_PATIENTS = 10
 _METHOD_VERSION = 1
 
 
+def eligible(connection: Connection, *kinds: ModelKind) -> Select[Any]:
+    """The models for the workspace's recipe, and the detectors, which have none. With no `kinds`, of all."""
+    recipe = (models.c.recipe_id == setting(connection, "recipe")) | models.c.recipe_id.is_(None)
+    return models.select().where(recipe, models.c.kind.in_(kinds or list(ModelKind)))
+
+
 def champions(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
-    """Those for the workspace's recipe, best first. With no `kinds`, of all."""
-    current = models.c.standing == Standing.CHAMPION, models.c.recipe_id == setting(connection, "recipe")
-    query = models.select().where(*current, models.c.kind.in_(kinds or list(ModelKind)))
+    """The best of each kind comes first."""
+    query = eligible(connection, *kinds).where(models.c.standing == Standing.CHAMPION)
     return list(connection.execute(query.order_by(models.c.kind.desc(), models.c.cv_auc.desc(), models.c.phases)))
 
 

@@ -1,5 +1,7 @@
 """Storing a newly trained model."""
 
+from typing import Any
+
 from sqlalchemy import Connection
 
 from db.jobs import Job, Store
@@ -8,7 +10,8 @@ from db.tables import models
 from db.words import ModelKind, Standing
 
 
-def challenger(site: Site, job: Job, kind: ModelKind, model: bytes, cv_auc: float, kept: int | None = None) -> Store:
+def challenger(site: Site, job: Job, kind: ModelKind, model: bytes, **measured: Any) -> Store:
+    """`measured` has the further columns of its row."""
     row = {
         "job_id": job.id,
         "task": job.payload["task"],
@@ -17,13 +20,11 @@ def challenger(site: Site, job: Job, kind: ModelKind, model: bytes, cv_auc: floa
         "recipe_id": job.payload["recipe"],
         "artifact": site.store.put(model, ".json"),
         "settings": job.payload["settings"],
-        "patients": len({patient for patient, _, _ in job.payload["lesions"]}),
-        "kept": kept,
-        "cv_auc": cv_auc,
+        "figures": {},
         "standing": Standing.CHALLENGER,
     }
 
     def store(connection: Connection) -> None:
-        connection.execute(models.insert(), row)
+        connection.execute(models.insert(), row | measured)
 
     return store

@@ -60,6 +60,10 @@ def answer(row: Row, task: Task, own_words: Mapping[str, bool]) -> bool | None:
     return _meaning(row, COLUMN_OF[task], words, remedy)
 
 
+def yes_or_no(row: Row, column: str) -> bool | None:
+    return _meaning(row, column, _YES_OR_NO, "Write yes or no.")
+
+
 def split(row: Row) -> Split | None:
     return _meaning(row, "split", _SPLITS, "Write train, validation or test.")
 

@@ -11,9 +11,10 @@ from sqlalchemy import Connection, select
 from db.problems import Problem
 from db.queries import LIVE_OUTLINES
 from db.rows import batches, digest
-from db.tables import labels, lesions, outlines, patients, stacks, studies
+from db.tables import labels, lesions, markings, outlines, patients, stacks, studies
 from db.words import Task
 from orchestrator.intake import cells
+from orchestrator.intake.clinical import store_clinical
 from orchestrator.intake.dates import day_first, read_date
 from orchestrator.intake.labelling import Labelling, Statement, store_statements
 from orchestrator.intake.sheets import Columns, Row
@@ -32,6 +33,7 @@ COLUMNS = Columns(
         "split": (),
     },
     needed=(("patient_id", "accession", "study_uid"), ("diagnosis", "bdtt")),
+    keeps_others=True,
 )
 _IDS = COLUMNS.needed[0]
 
@@ -42,9 +44,10 @@ class _Studies:
         query = select(studies.c.id, studies.c.patient_id.label("owner"), patients.c.code.label("patient_id"))
         query = query.add_columns(studies.c.accession, studies.c.code.label("study_uid"), studies.c.date)
         live = studies.c.id.in_(select(stacks.c.study_id).where(~stacks.c.missing))
+        marked = studies.c.id.in_(select(markings.c.study_id).where(~markings.c.missing))
         self._by: dict[tuple[str, str], list[Any]] = defaultdict(list)
         for study in connection.execute(
-            query.join_from(studies, patients).where(live | studies.c.protocol.is_not(None))
+            query.join_from(studies, patients).where(live | marked | studies.c.protocol.is_not(None))
         ):
             for column in _IDS:
                 self._by[column, getattr(study, column) or ""].append(study)
@@ -108,6 +111,7 @@ def store_sheets(connection: Connection, sheets: list[list[Row]], words: Mapping
             except InputError as error:
                 result.problems.append(Problem.of(row.place, error))
         _withdraw(connection, rows, statements, drawn)
+        store_clinical(connection, statements)
         labelling = store_statements(connection, statements, words)
         result.problems.extend(labelling.problems)
         result.readings.update(labelling.readings)

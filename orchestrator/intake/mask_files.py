@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from db import jobs
+from db import jobs, tables
 from db.paths import disk_name, joined, stored_name
 from db.problems import Problem
 from db.rows import digest, update_by_id
@@ -54,11 +54,11 @@ class MaskFile:
 
 
 def list_masks(
-    connection: Connection, site: Site, tables: dict[Source, list[Row]], problems: list[Problem]
+    connection: Connection, site: Site, sheets: dict[Source, list[Row]], problems: list[Problem]
 ) -> list[MaskFile]:
     sources = remembered(connection, SourceKind.ARCHIVE, SourceKind.MASKS, SourceKind.MASK_TABLE)
     masks = {mask.full_path: mask for mask in _indexed(connection, sources)}
-    for source, rows in tables.items():
+    for source, rows in sheets.items():
         listed: dict[Path, MaskFile] = {}
         for row in rows:
             mask = MaskFile(source, stored_name(cells.relative_path(row["mask"])), "", sources.index(source))
@@ -112,10 +112,10 @@ def plan_surveys(connection: Connection, masks: list[MaskFile]) -> None:
     plans = []
     for mask in masks:
         wanted = sorted({str(cells.segment(row)) for row in mask.rows if row["segment"]})
-        payload = {"source": mask.source.id, "path": mask.path, "segments": wanted}
+        payload = {"source": mask.source.id, "path": mask.path, "segments": wanted, "organs": False}
         plans.append(jobs.Plan(digest("survey", payload, mask.stamp), payload))
     ids = jobs.plan(connection, "survey", QUEUES["survey"], plans)
-    jobs.supersede(connection, "survey", ids)
+    jobs.supersede(connection, "survey", ids, ~tables.jobs.c.payload["organs"].as_boolean())
     for mask, job_id in zip(masks, ids, strict=True):
         mask.job_id = job_id
 

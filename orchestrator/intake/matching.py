@@ -51,10 +51,12 @@ class Matcher:
         location = select(tables.stacks.c.location).where(tables.stacks.c.id == stack.id)
         return set(self._connection.execute(location).scalar_one()["sop_uids"])
 
-    def by_name(
+    def match(
         self, path: str, full_path: PurePosixPath, references: References, grid: Grid | None, bounds: Array
     ) -> Stack:
-        """By an id in its header or path, together with its geometry. `bounds` is the box around its lesions."""
+        """By its references, else by an id in its header or path and its geometry. `bounds` spans its segments."""
+        if references.series_uids:
+            return self.by_references(references)
         names = [references.study_uid.casefold()] if references.study_uid.casefold() in self._ids else []
         names = names or [name for name in [references.patient_id.casefold()] if name in self._ids] or self.ids_in(path)
         stacks, least = list(dict.fromkeys(s for name in names for s in self._ids[name])), _SAME_EXTENT

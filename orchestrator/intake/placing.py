@@ -92,12 +92,10 @@ def _stack(
     if row:
         return matcher.by_series(row["series_uid"], cells.whole_number(row, "acquisition"))
     references = References(**survey["references"])
-    if references.series_uids:
-        return matcher.by_references(references)
-    if not (corners := [corner for each in segments for corner in each.bounds]):
+    if not (corners := [corner for each in segments for corner in each.bounds]) and not references.series_uids:
         raise unclear(segments)
     grid = Grid.from_json(survey["grid"]) if survey["grid"] else None
-    return matcher.by_name(mask.path, PurePosixPath(mask.full_path), references, grid, np.array(corners))
+    return matcher.match(mask.path, PurePosixPath(mask.full_path), references, grid, np.array(corners))
 
 
 def _lesions(segments: list[Surveyed], row: Row | None, label: int | None) -> Iterator[Surveyed]:

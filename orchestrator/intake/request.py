@@ -1,7 +1,8 @@
 """What one `run` was given, checked before anything is stored, and the folders that it has to scan."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -10,15 +11,17 @@ from db.errors import SetupError
 from db.site import Site
 from db.words import SourceKind
 from orchestrator.intake import label_sheets, mask_files, phase_rules
+from orchestrator.intake.box_files import holds_boxes, read_boxes
 from orchestrator.intake.scan import Scan, compare
 from orchestrator.intake.sheets import Row, read_sheet
 from orchestrator.intake.sources import Source, absolute, forget, probably_unmounted, remember_source, remembered
 from orchestrator.progress import say
 
-SHEETS = {
-    SourceKind.LABELS: label_sheets.COLUMNS,
-    SourceKind.PHASES: phase_rules.COLUMNS,
-    SourceKind.MASK_TABLE: mask_files.COLUMNS,
+SHEETS: dict[SourceKind, Callable[[Path], list[Row]]] = {
+    SourceKind.LABELS: partial(read_sheet, columns=label_sheets.COLUMNS),
+    SourceKind.PHASES: partial(read_sheet, columns=phase_rules.COLUMNS),
+    SourceKind.MASK_TABLE: partial(read_sheet, columns=mask_files.COLUMNS),
+    SourceKind.BOXES: read_boxes,
 }
 
 
@@ -32,21 +35,29 @@ class Request:
 
     @classmethod
     def of(
-        cls, source: Path, labels: Path | None, masks: Path | None, phases: Path | None, allow_missing: bool
+        cls,
+        source: Path,
+        labels: Path | None = None,
+        masks: Path | None = None,
+        phases: Path | None = None,
+        boxes: Path | None = None,
+        allow_missing: bool = False,
     ) -> "Request":
         if not source.is_dir() and (masks or phases) and source.exists():
             raise SetupError("--masks and --phases go with an archive. A manifest has columns for them.")
-        paths = {
-            SourceKind.ARCHIVE if source.is_dir() else SourceKind.MANIFEST: source,
-            SourceKind.MASKS if masks and masks.is_dir() else SourceKind.MASK_TABLE: masks,
-            SourceKind.PHASES: phases,
-            SourceKind.LABELS: labels,
-        }
-        given = [Source(0, kind, absolute(path)) for kind, path in paths.items() if path]
+        table = SourceKind.BOXES if holds_boxes(source) else SourceKind.MANIFEST
+        paths = [
+            (SourceKind.ARCHIVE if source.is_dir() else table, source),
+            (SourceKind.MASKS if masks and masks.is_dir() else SourceKind.MASK_TABLE, masks),
+            (SourceKind.PHASES, phases),
+            (SourceKind.LABELS, labels),
+            (SourceKind.BOXES, boxes),
+        ]
+        given = [Source(0, kind, absolute(path)) for kind, path in paths if path]
         for each in given:
             if not each.path.exists():
                 raise SetupError(f"{each.path} does not exist. If it is on a share, check that the share is mounted.")
-        sheets = {each: read_sheet(each.path, SHEETS[each.kind]) for each in given if each.kind in SHEETS}
+        sheets = {each: SHEETS[each.kind](each.path) for each in given if each.kind in SHEETS}
         return cls(given, sheets, allow_missing)
 
     @property
@@ -87,11 +98,12 @@ class Request:
         sheets = {}
         for each in remembered(connection, *SHEETS):
             if (path := site.local(each.path)).exists():
-                sheets[each] = self.sheets.get(replace(each, id=0)) or read_sheet(path, SHEETS[each.kind])
-            elif each.kind is SourceKind.MASK_TABLE and scans and not self.allow_missing:
+                sheets[each] = self.sheets.get(replace(each, id=0)) or SHEETS[each.kind](path)
+            elif each.kind in (SourceKind.BOXES, SourceKind.MASK_TABLE if scans else None) and not self.allow_missing:
                 raise probably_unmounted(each, "is gone")
             elif self.allow_missing:
                 forget(connection, each)
+                sheets[each] = []
             elif each.kind is not SourceKind.MASK_TABLE:
                 say(f"{each.path} is gone. What it said is kept.")
         return sheets

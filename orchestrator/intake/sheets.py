@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,7 @@ class Columns:
 
     spellings: Mapping[str, tuple[str, ...]]
     needed: tuple[tuple[str, ...], ...]
+    keeps_others: bool = False
 
     def find(self, cells: list[str]) -> dict[str, list[int]]:
         plain = [bare(cell) for cell in cells]
@@ -47,6 +48,7 @@ class Row:
 
     place: str
     cells: dict[str, str]
+    others: dict[str, str] = field(default_factory=dict)
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -81,6 +83,12 @@ def read_sheet(path: Path, columns: Columns) -> list[Row]:
         ) from None
 
 
+def has_columns(path: Path, columns: Columns) -> bool:
+    check_bytes(path, "table", MAX_TABLE_BYTES)
+    tables = _worksheets(path) if path.suffix.lower() in _SPREADSHEETS else _dialects(path)
+    return any(_header(lines, columns) for lines in tables)
+
+
 def _header(lines: Lines, columns: Columns) -> tuple[int, list[str]] | None:
     try:
         return next((pair for pair in enumerate(islice(lines, _HEADER_WITHIN), 1) if columns.fit(pair[1])), None)
@@ -93,6 +101,7 @@ def _rows(path: Path, lines: Lines, start: int, header: list[str], columns: Colu
     for name, indices in found.items():
         if len(indices) > 1:
             raise _unreadable(path, f"has {len(indices)} columns for {name}", "Keep one.")
+    rest = [i for i, name in enumerate(header) if columns.keeps_others and name.strip() and [i] not in found.values()]
     for number, cells in enumerate(lines, start + 1):
         if number > MAX_TABLE_ROWS:
             raise InputError("too-large", f"{path.name} has over {MAX_TABLE_ROWS:,} rows.", "Split it.")
@@ -102,7 +111,11 @@ def _rows(path: Path, lines: Lines, start: int, header: list[str], columns: Colu
             )
         values = {name: _GUARDED.sub("", cells[i].strip()) if i < len(cells) else "" for name, (i,) in found.items()}
         if any(values.values()) and cells != header:
-            yield Row(f"{path.name} row {number}", values)
+            yield Row(
+                f"{path.name} row {number}",
+                values,
+                {header[i].strip(): cells[i].strip() for i in rest if i < len(cells)},
+            )
 
 
 def _dialects(path: Path) -> Iterable[Lines]:

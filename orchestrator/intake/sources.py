@@ -32,7 +32,7 @@ def absolute(path: Path) -> Path:
 
 def remember_source(connection: Connection, kind: SourceKind, path: Path) -> int:
     path = absolute(path)
-    root = path if kind in (SourceKind.ARCHIVE, SourceKind.MASKS) else path.parent
+    root = path if path.is_dir() else path.parent
     now, latest = connection.execute(select(Now(), func.coalesce(func.max(sources.c.given_at), 0))).one()
     row = {"kind": kind, "path": stored_name(str(path)), "root": stored_name(str(root)), "missing": False}
     return sync(connection, sources, ["path", "kind"], [row | {"given_at": max(now, latest + 1e-3)}])[0]

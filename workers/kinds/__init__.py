@@ -1,9 +1,11 @@
 """The kinds of job. Each is a module here with `run(site, job) -> Store`, and a name in `QUEUES`."""
 
-QUEUES = {
-    **dict.fromkeys(("index", "assemble", "survey", "segment", "extract", "crop", "train", "predict"), "cpu"),
-    **dict.fromkeys(("weights", "embed", "train_cnn", "predict_cnn"), "gpu"),
-}
+TRAINING = "train_cnn", "train_detector"
+INFERENCE = "embed", "predict_cnn", "detect"
+"""The kinds that a training gives way to."""
 
-INFERENCE = "embed", "predict_cnn"
-"""The kinds that a long training gives way to."""
+QUEUES = {
+    **dict.fromkeys(("index", "assemble", "survey", "segment", "extract", "train", "predict"), "cpu"),
+    **dict.fromkeys(("crop", "slices", "assess_detector"), "cpu"),
+    **dict.fromkeys(("weights", *TRAINING, *INFERENCE), "gpu"),
+}

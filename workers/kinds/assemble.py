@@ -87,8 +87,7 @@ def _stack_rows(study: Study) -> Iterator[dict[str, Any]]:
             location, header = describe(stack, grid), stack.header
             for each in location["slices"]:
                 each[0] = stored_name(each[0])
-            if scan.shares_series:  # Only these tell which pass a SEG was drawn on.
-                location["sop_uids"] = [each.frame.sop_uid for each in stack.slices]
+            location["sop_uids"] = [each.frame.sop_uid for each in stack.slices]
             facts = {
                 "grid": asdict(grid),
                 "phase": scan.phase,

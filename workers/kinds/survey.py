@@ -20,7 +20,11 @@ def run(site: Site, job: Job) -> Store:
         drawing, segments = open_drawing(path), []
         for segment in drawing.segments:
             found: dict[str, Any] = {"number": segment.number, "name": segment.name, "role": segment.role}
-            if segment.role is not Role.OTHER or any(is_called(segment, name) for name in job.payload["segments"]):
+            if (
+                segment.role is not Role.OTHER
+                or job.payload["organs"]
+                or any(is_called(segment, name) for name in job.payload["segments"])
+            ):
                 if (region := segment.region()) is None:
                     continue
                 found |= stored_region(site, region)

@@ -47,4 +47,5 @@ def run(site: Site, job: Job) -> Store:
             "search": {"share_of_largest_penalty": fit.search.shares, "log_loss": fit.search.losses},
         },
     )
-    return challenger(site, job, ModelKind.LSR, model.to_bytes(), auc(truth, out_of_fold), len(model.weights))
+    measured = {"cv_auc": auc(truth, out_of_fold), "patients": len(set(patients)), "kept": len(model.weights)}
+    return challenger(site, job, ModelKind.LSR, model.to_bytes(), **measured)

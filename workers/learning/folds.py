@@ -13,8 +13,6 @@ def grouped_folds(labels: Labels, groups: Indices, seed: int, folds: int = FOLDS
     """Each sample's fold. Groups with a positive sample are dealt first, those with both kinds last among them."""
     _, group_of = np.unique(groups, return_inverse=True)
     positive, negative = (np.bincount(group_of, weights=kind) > 0 for kind in (labels, ~labels))
-    if min(positive.sum(), negative.sum()) < 2:
-        raise ValueError("Tuning the penalty needs each class in at least 2 samples of different groups.")
     order = np.lexsort((np.random.default_rng(seed).random(positive.size), negative.astype(int) - positive))
     fold_of_group = np.empty(positive.size, np.int64)
     fold_of_group[order] = np.arange(positive.size) % folds

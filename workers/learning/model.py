@@ -37,6 +37,17 @@ class CNNModel(_Plain):
 
 
 @dataclass(frozen=True)
+class DetectorModel(_Plain):
+    """`assessment` is from the folds. It has a `threshold` on the share of slices only if studies were labelled."""
+
+    design: dict[str, Any]
+    anchors: dict[str, Any]
+    weights: str
+    assessment: dict[str, Any]
+    hepaflow: str
+
+
+@dataclass(frozen=True)
 class LSRModel(_Plain):
     """The kept features, as (phase, name), with their scaling and weights. `recipe` is the features' digest."""
 

@@ -45,13 +45,22 @@ def weighted_brier(labels: Array, probabilities: Array, weights: Array) -> Array
 
 
 def resamples(labels: Array, patients: Array) -> Iterator[Array]:
-    """Blocks of (resamples, samples) weights that draw whole patients. Draws that lack a class are dropped."""
+    """Without the draws that lack a class."""
+    return (weights[weights[:, labels].any(axis=1) & weights[:, ~labels].any(axis=1)] for weights in _draws(patients))
+
+
+def _draws(patients: Array) -> Iterator[Array]:
+    """Blocks of (resamples, samples) weights that draw whole patients."""
     _, patient_of = np.unique(patients, return_inverse=True)
     count, generator = patient_of.max() + 1, np.random.default_rng(0)
     for _ in range(RESAMPLES // 100):
         draws = generator.integers(count, size=(100, count)) + count * np.arange(100)[:, None]
-        weights = np.bincount(draws.ravel(), minlength=100 * count).reshape(100, count)[:, patient_of].astype(float)
-        yield weights[weights[:, labels].any(axis=1) & weights[:, ~labels].any(axis=1)]
+        yield np.bincount(draws.ravel(), minlength=100 * count).reshape(100, count)[:, patient_of].astype(float)
+
+
+def mean_with_interval(values: Array, patients: Array) -> Estimate:
+    draws = np.concatenate([weights @ values / weights.sum(axis=1) for weights in _draws(patients)])
+    return Estimate(float(values.mean()), *np.quantile(draws, (0.025, 0.975)).tolist())
 
 
 def auc_with_interval(labels: Array, scores: Array, patients: Array) -> Estimate:

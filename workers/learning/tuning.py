@@ -45,6 +45,8 @@ def fit_lsr(table: Floats, labels: Labels, groups: Indices, penalty: float | Non
     columns = Columns.of(table)
     solver, search = Solver(columns, labels), None
     if penalty is None:
+        if min(np.unique(groups[kind]).size for kind in (labels, ~labels)) < 2:
+            raise ValueError("Tuning the penalty needs each class in at least 2 samples of different groups.")
         search = _search(columns, labels, grouped_folds(labels, groups, seed), seed)
         penalty = search.best_share * solver.largest_penalty
     best = solver.solve(penalty)

@@ -43,6 +43,43 @@ class Design:
         return self.backbone != WHOLE_3D
 
 
+COCO = "coco"
+"""The weights of torchvision's whole Faster R-CNN."""
+WITH_WEIGHTS = (*(name for name in BACKBONES if name != WHOLE_3D), COCO)
+
+
+class Preset(NamedTuple):
+    """With a `tile`, training sees squares of that many pixels rather than whole slices."""
+
+    backbone: str
+    stages: int
+    channels: int
+    head: int
+    magnification: int
+    tile: int | None
+    batch: int
+    regions: int
+
+
+PRESETS = {
+    "paper": Preset("resnet50", 4, 256, 1024, 2, None, 2, 512),
+    "cpu": Preset("resnet18", 3, 64, 256, 1, 192, 8, 48),
+}
+EPOCHS = {"paper": 120, "later": 24, "quick": 60}
+"""By recipe."""
+
+
+@dataclass(frozen=True)
+class DetectorDesign:
+    """With no `window`, it was trained on pictures whose window nobody gave, and so reads no CT."""
+
+    preset: str
+    recipe: str
+    epochs: int
+    window: tuple[float, float] | None
+    weights: str
+
+
 def check_torch() -> None:
     if find_spec("torchvision") is None:
         raise InputError("torch-missing", "torch is not installed.", 'In a clone of hepaflow: pip install ".[gpu]"')

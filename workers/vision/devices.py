@@ -16,9 +16,12 @@ def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def mixed_precision() -> Any:
-    """bfloat16 has float32's range, so its gradients need no scaling. Older GPUs, and CPUs, keep float32."""
-    enabled = device().type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+def mixed_precision(on_cpu: bool = False) -> Any:
+    """bfloat16 where the hardware has it. It has float32's range, so its gradients need no scaling."""
+    if device().type == "cuda":
+        enabled = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        enabled = on_cpu and torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device().type, torch.bfloat16, enabled)
 
 

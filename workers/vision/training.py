@@ -1,7 +1,6 @@
 """Training the CNN, fold by fold, in a way that can stop after any epoch and go on elsewhere."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch.nn import functional
 from workers.imaging.geometry import Array
 from workers.learning.folds import FOLDS, grouped_folds
 from workers.vision.catalogue import ANGLES, Design
+from workers.vision.checkpoints import Checkpoint, part, save, within
 from workers.vision.classifier import BATCH, Classifier, Inputs
 from workers.vision.devices import device, in_batches
 
@@ -64,7 +64,7 @@ class Training:
         length = min(self.progress.best_epoch + PATIENCE, self._design.epochs)
         return length * (self._design.folds - self.progress.fold) - self.progress.epoch
 
-    def epochs(self) -> Iterator[Progress]:
+    def epochs(self) -> Iterator[dict[str, float]]:
         while True:
             progress = self.progress
             if progress.epoch >= min(progress.best_epoch + PATIENCE, self._design.epochs):
@@ -82,8 +82,8 @@ class Training:
                 raise ArithmeticError("The loss is not finite.")
             if progress.loss < progress.best_loss:
                 progress.best_epoch, progress.best_loss = progress.epoch, progress.loss
-                self._best |= _within(str(progress.fold), self._network.state_dict())
-            yield progress
+                self._best |= within(f"{progress.fold}.", self._network.state_dict())
+            yield {"fold": progress.fold + 1, "epoch": progress.epoch, "loss": progress.loss}
 
     def _teach(self) -> None:
         chance = np.random.default_rng([self.progress.fold, self.progress.epoch])
@@ -102,33 +102,19 @@ class Training:
         list(in_batches(step, chance.permutation(self._taught).tolist(), BATCH))
 
     def checkpoint(self) -> bytes:
-        tensors = _within("best", self._best) | _within("network", self._network.state_dict())
-        for index, state in self._optimiser.state_dict()["state"].items():
-            tensors |= _within(f"adam.{index}", state)
-        tensors["progress"] = torch.tensor(list(json.dumps(asdict(self.progress)).encode()), dtype=torch.uint8)
-        return safetensors.torch.save(tensors)
+        return save(self._network, self._optimiser, asdict(self.progress), self._best)
 
-    def resume(self, checkpoint: bytes) -> None:
-        tensors = safetensors.torch.load(checkpoint)
-        self.progress, self._best = Progress(**json.loads(bytes(tensors["progress"].tolist()))), _part("best", tensors)
+    def resume(self, data: bytes) -> None:
+        checkpoint = Checkpoint(data)
+        self.progress, self._best = Progress(**checkpoint.progress), checkpoint.more
         self._begin_fold()
-        self._network.load_state_dict(_part("network", tensors))
-        state = {index: _part(f"adam.{index}", tensors) for index, _ in enumerate(self._network.parameters())}
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
+        checkpoint.restore(self._network, self._optimiser)
 
     def result(self) -> tuple[bytes, Array, Array]:
         """The ensemble's weights; the lesions that a fold held out; and their log-odds from that fold's network."""
         margins = np.full(len(self._labels), np.nan)
         for fold in range(self._design.folds):
-            self._network.load_state_dict(_part(str(fold), self._best))
+            self._network.load_state_dict(part(f"{fold}.", self._best))
             margins[self._folds == fold] = self._network.margins(self._inputs, np.flatnonzero(self._folds == fold))
         held_out = np.flatnonzero(self._folds < self._design.folds)
         return safetensors.torch.save(self._best), held_out, margins[held_out]
-
-
-def _within(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{key}": value.detach().to("cpu", copy=True).contiguous() for key, value in tensors.items()}
-
-
-def _part(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(f"{prefix}."): value for key, value in tensors.items() if key.startswith(f"{prefix}.")}

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import safetensors.torch
-import torchvision
 from huggingface_hub import hf_hub_download
+from torchvision.models import get_model_weights, get_weight
 
 from workers.errors import InputError
 from workers.vision.backbones import trunk
-from workers.vision.catalogue import BACKBONES
+from workers.vision.catalogue import BACKBONES, COCO
 
 
 def weights_of(name: str, folder: Path | None) -> bytes:
@@ -16,17 +16,22 @@ def weights_of(name: str, folder: Path | None) -> bytes:
     try:
         if folder:
             weights = safetensors.torch.load_file(folder / f"{name}.safetensors")
-        elif repository := BACKBONES[name].repository:
+        elif repository := name in BACKBONES and BACKBONES[name].repository:
             weights = safetensors.torch.load_file(hf_hub_download(repository, "model.safetensors"))
         else:
-            weights = torchvision.models.get_model_weights(name).IMAGENET1K_V1.get_state_dict(
-                progress=False, check_hash=True
-            )
+            known = "FasterRCNN_ResNet50_FPN_Weights.COCO_V1" if name == COCO else None
+            chosen = get_weight(known) if known else get_model_weights(name).IMAGENET1K_V1
+            weights = chosen.get_state_dict(progress=False, check_hash=True)
     except Exception as error:  # Each of these libraries has its own kinds, and so has each HTTP client under them.
         where = f"read from {folder}" if folder else "downloaded"
         raise InputError(
             "weights-missing",
-            f"The ImageNet weights of {name} cannot be {where} ({type(error).__name__}).",
+            f"The weights of {name} cannot be {where} ({type(error).__name__}).",
             f"Where there is a network, run `hepaflow weights FOLDER {name}`; then set `weights` to that folder.",
         ) from None
-    return safetensors.torch.save({key: value.contiguous() for key, value in trunk(name, weights).state_dict().items()})
+    if name == COCO:  # Its backbone's weights are stored under their own names, like any other's.
+        weights = {key.removeprefix("backbone.body."): value for key, value in weights.items()}
+    checked = trunk("resnet50" if name == COCO else name, weights).state_dict()
+    return safetensors.torch.save(
+        {key: value.contiguous() for key, value in (weights if name == COCO else checked).items()}
+    )

@@ -129,12 +129,13 @@ def upgrade() -> None:
         sa.Column("task", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("phases", sa.Text(), nullable=False),
-        sa.Column("recipe_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("recipe_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
         sa.Column("artifact", sa.Text(), nullable=False),
         sa.Column("settings", sa.JSON(), nullable=False),
         sa.Column("patients", sa.Integer(), nullable=False),
         sa.Column("kept", sa.Integer(), nullable=True),
-        sa.Column("cv_auc", sa.Double(), nullable=False),
+        sa.Column("cv_auc", sa.Double(), nullable=True),
+        sa.Column("figures", sa.JSON(), nullable=False),
         sa.Column("standing", sa.Text(), nullable=False),
         sa.Column("validated", sa.Boolean(), nullable=False),
         sa.Column("decision", sa.Text(), nullable=True),
@@ -161,6 +162,7 @@ def upgrade() -> None:
         sa.Column("sex", sa.Text(), nullable=True),
         sa.Column("scanner", sa.Text(), nullable=True),
         sa.Column("protocol", sa.Text(), nullable=True),
+        sa.Column("clinical", sa.JSON(none_as_null=True), nullable=True),
         sa.ForeignKeyConstraint(["patient_id"], ["patients.id"], name=op.f("fk_studies_patient_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_studies")),
         sa.UniqueConstraint("key", name=op.f("uq_studies_key")),
@@ -194,6 +196,19 @@ def upgrade() -> None:
             postgresql_where=sa.text("kind IS NOT NULL"),
         )
 
+    op.create_table(
+        "findings",
+        sa.Column("study_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("model_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("inputs", sa.Text(), nullable=False),
+        sa.Column("share", sa.Double(), nullable=False),
+        sa.Column("call", sa.Boolean(), nullable=True),
+        sa.Column("current", sa.Boolean(), nullable=False),
+        sa.Column("detections", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["model_id"], ["models.id"], name=op.f("fk_findings_model_id")),
+        sa.ForeignKeyConstraint(["study_id"], ["studies.id"], name=op.f("fk_findings_study_id")),
+        sa.PrimaryKeyConstraint("study_id", "model_id", "inputs", name=op.f("pk_findings")),
+    )
     op.create_table(
         "labels",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -238,6 +253,20 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["study_id"], ["studies.id"], name=op.f("fk_stacks_study_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_stacks")),
         sa.UniqueConstraint("study_id", "key", name=op.f("uq_stacks_study_id_key")),
+    )
+    op.create_table(
+        "markings",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("study_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("stack_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
+        sa.Column("pictures", sa.JSON(), nullable=False),
+        sa.Column("marks", sa.JSON(), nullable=False),
+        sa.Column("has_ducts", sa.Boolean(), nullable=False),
+        sa.Column("missing", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["stack_id"], ["stacks.id"], name=op.f("fk_markings_stack_id")),
+        sa.ForeignKeyConstraint(["study_id"], ["studies.id"], name=op.f("fk_markings_study_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_markings")),
+        sa.UniqueConstraint("study_id", name=op.f("uq_markings_study_id")),
     )
     op.create_table(
         "outlines",

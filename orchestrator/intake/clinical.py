@@ -1,0 +1,32 @@
+"""The clinical variables of a label sheet, for the baseline that stands beside the detector."""
+
+import re
+
+from sqlalchemy import Connection
+
+from db.rows import update_by_id
+from db.tables import studies
+from orchestrator.intake.cells import plain
+from orchestrator.intake.labelling import Statement
+
+_IDENTIFYING = re.compile(
+    r"name|date|birth|phone|address|zip|post ?code|number|accession|\b(u?id|mrn|dob|ssn|nhs|no|nr|num|row|case|index)\b"
+)
+_NUMBER = re.compile(r"-?\d{1,6}([.,]\d+)?")
+_WORDS = dict.fromkeys(("yes", "y", "true", "positive", "m", "male"), 1.0) | dict.fromkeys(
+    ("no", "n", "false", "negative", "f", "female"), 0.0
+)
+_NOT_KNOWN = "", "na", "n/a", "nan", "?", "-", "unknown"
+
+
+def store_clinical(connection: Connection, statements: list[Statement]) -> None:
+    """A column counts if it holds only numbers, or yes and no, or sexes, and its name does not speak of an identity."""
+    rows = {each.study_id: each.row.others for each in statements if each.row["bdtt"]}
+    names = {name for others in rows.values() for name in others if not _IDENTIFYING.search(plain(name))}
+    usable = {}
+    for name in sorted(names):
+        texts = {key: text for key, others in rows.items() if (text := plain(others.get(name, ""))) not in _NOT_KNOWN}
+        if all(text in _WORDS or _NUMBER.fullmatch(text) for text in texts.values()):
+            usable[name] = {key: _WORDS[t] if t in _WORDS else float(t.replace(",", ".")) for key, t in texts.items()}
+    found = {key: {"clinical": {name: own[key] for name, own in usable.items() if key in own}} for key in rows}
+    update_by_id(connection, studies, found)

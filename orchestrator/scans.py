@@ -1,0 +1,60 @@
+"""The studies that the detector sees: each one's venous stack or its pictures, with its marks, label and split."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from db.rows import digest
+from db.tables import labels, markings, splits, stacks, studies
+from db.words import Task
+from workers.imaging.boxes import Marks
+from workers.imaging.phases import Phase
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`id` is the study's. `inputs` changes whenever its images may have."""
+
+    id: int
+    patient_id: int
+    split: str | None
+    label: bool | None
+    clinical: dict[str, float]
+    inputs: str
+    stack_id: int | None
+    pictures: list[Any]
+    marks: Marks
+    has_ducts: bool
+
+    @property
+    def complete(self) -> bool:
+        """Whether a slice without a box is known to be empty."""
+        return self.marks["complete"] or (self.label is False and not self.has_ducts)
+
+
+def load_scans(connection: Connection) -> list[Scan]:
+    live = select(*stacks.c["id", "study_id", "content", "phase"]).where(~stacks.c.missing)
+    contents, venous = {}, {}
+    for stack in connection.execute(live.order_by(stacks.c.pass_number.desc(), stacks.c.id.desc())):
+        contents[stack.id] = stack.content
+        if stack.phase == Phase.VENOUS:
+            venous[stack.study_id] = stack.id
+    query = (
+        select(*studies.c["id", "patient_id", "clinical"], splits.c.split, labels.c.value)
+        .add_columns(*markings.c["stack_id", "pictures", "marks", "has_ducts"])
+        .outerjoin(splits, splits.c.patient_id == studies.c.patient_id)
+        .outerjoin(labels, (labels.c.study_id == studies.c.id) & (labels.c.task == Task.BDTT))
+        .outerjoin(markings, (markings.c.study_id == studies.c.id) & ~markings.c.missing)
+    )
+    scans = []
+    for row in connection.execute(query.order_by(studies.c.id)):
+        stack_id = None if row.pictures else row.stack_id or venous.get(row.id)
+        if row.pictures or stack_id in contents:
+            marks, inputs = (
+                row.marks or Marks(slices={}, regions=[], complete=False),
+                digest(row.pictures or contents[stack_id]),
+            )
+            known = row.id, row.patient_id, row.split, row.value, row.clinical or {}
+            scans.append(Scan(*known, inputs, stack_id, row.pictures or [], marks, bool(row.has_ducts)))
+    return scans

@@ -1,0 +1,54 @@
+"""A detector's findings in a few studies."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+
+from db.jobs import Job, Store
+from db.rows import insert_new
+from db.site import Site
+from db.store import ArtifactStore
+from db.tables import findings
+from workers.imaging.crops import crop_from
+from workers.imaging.geometry import Array, Grid
+from workers.learning.detection import share_of
+from workers.learning.model import DetectorModel
+from workers.vision.catalogue import PRESETS
+from workers.vision.detector import build, detect, for_inference
+
+
+def run(site: Site, job: Job) -> Store:
+    model, network = loaded(site.store, job.payload["artifact"])
+    threshold, rows = model.assessment.get("threshold"), []
+    for study_id, inputs, study in job.payload["studies"]:
+        start, stop = study["region"]
+        pixels = crop_from(site.store.get(study["artifact"]))[start:stop]
+        found = detect(network, pixels, PRESETS[model.design["preset"]].magnification)
+        share = share_of(found)
+        rows.append(
+            {"study_id": study_id, "model_id": job.payload["model"], "inputs": inputs, "share": share}
+            | {"call": None if threshold is None else share >= threshold}
+            | {"detections": [_placed(study, z, each) for z, own in enumerate(found, start) for each in own]}
+        )
+    return lambda connection: insert_new(connection, findings, rows)
+
+
+@lru_cache(maxsize=2)
+def loaded(store: ArtifactStore, artifact: str) -> tuple[DetectorModel, Any]:
+    """Kept on the device between jobs."""
+    model = DetectorModel.from_bytes(store.get(artifact))
+    network = build(PRESETS[model.design["preset"]], model.anchors)
+    network.load_state_dict(safetensors.torch.load(store.get(model.weights)))
+    return model, for_inference(network)
+
+
+def _placed(study: dict[str, Any], z: int, detection: Array) -> list[float | None]:
+    """The slice, the confidence, the box in the uncropped slice's pixels, and its two corners in the patient."""
+    first, top, left = study["corner"]
+    box, corners = detection[:4].astype(float) + np.tile((left, top), 2), [None] * 6
+    if study["grid"]:
+        indices = [(first + z, y - 0.5, x - 0.5) for x, y in box.reshape(2, 2)]
+        corners = Grid.from_json(study["grid"]).points(indices).round(2).ravel().tolist()
+    return [first + z, float(detection[4]), *box.round(2).tolist(), *corners]

@@ -1,0 +1,50 @@
+"""One fit of the detector: a fold, which reads the studies that it held out, or the last fit on all of `train`."""
+
+from typing import Any
+
+import numpy as np
+
+from db.jobs import Job, Store
+from db.site import Site
+from workers.imaging.crops import crop_from
+from workers.learning.detection import compare, fit_anchors, share_of
+from workers.long_jobs import trained
+from workers.vision.catalogue import PRESETS, DetectorDesign
+from workers.vision.detector import detect, for_inference
+from workers.vision.detector_training import DetectorTraining, Example
+
+
+def run(site: Site, job: Job) -> Store:
+    design = DetectorDesign(**job.payload["settings"])
+    examples = [
+        Example(site.store.path(study["artifact"]), z, boxes)
+        for study in job.payload["taught"]
+        for z, boxes in _known(study).items()
+    ]
+    anchors = fit_anchors(np.array([box for example in examples for box in example.boxes], float))
+    training = DetectorTraining(design, anchors, site.store.path(design.weights), examples)
+    with trained(site, job, training):
+        if held_out := job.payload["held_out"]:
+            network, magnification = for_inference(training.network), PRESETS[design.preset].magnification
+            result: Any = [_reading(site, network, magnification, study) for study in held_out]
+        else:
+            result = {"weights": site.store.put(training.weights(), ".safetensors"), "anchors": anchors}
+    return lambda _: result
+
+
+def _known(study: dict[str, Any]) -> dict[int, list[list[float]]]:
+    """The slices whose ducts are all marked. An unmarked slice of another study may well show some."""
+    empty: dict[int, list[list[float]]] = {z: [] for z in range(*study["region"]) if study["complete"]}
+    return empty | {int(z): boxes for z, boxes in study["boxes"].items()}
+
+
+def _reading(site: Site, network: Any, magnification: int, study: dict[str, Any]) -> dict[str, Any]:
+    detections = detect(network, crop_from(site.store.get(study["artifact"])), magnification)
+    pairs = [compare(detections[z], np.reshape(boxes, (-1, 4))) for z, boxes in _known(study).items()]
+    found, false = ([confidence for pair in pairs for confidence in pair[side]] for side in (0, 1))
+    return {
+        "share": share_of(detections[slice(*study["region"])]),
+        "found": found,
+        "false": false,
+        "slices": len(pairs),
+    }
