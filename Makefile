@@ -3,7 +3,7 @@ PYTHON ?= python3
 PEER_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark benchmark-networks
 
 demo: .venv/product
 	$(BIN)/hepaflow demo
@@ -19,6 +19,9 @@ lint: .venv/tools
 
 benchmark: .cache/peers/ready
 	.cache/peers/bin/python -m benchmarks $(ONLY)
+
+benchmark-networks: .venv/tools
+	for name in cnn detector demo; do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 .venv/product: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, distinct, func, select
+from sqlalchemy import Connection, distinct, func, select, union
 
 from db import tables
 from db.connection import Now
@@ -20,11 +20,11 @@ _RECENT_SECONDS = 60
 
 
 def stage_counts(connection: Connection) -> dict[str, int]:
-    live = stacks.join(studies, (stacks.c.study_id == studies.c.id) & ~stacks.c.missing)
+    with_images = union(*(select(table.c.study_id).where(~table.c.missing) for table in (stacks, tables.markings)))
     queries = {
-        "patients": select(func.count(distinct(studies.c.patient_id))).select_from(live),
-        "studies": select(func.count(distinct(studies.c.id))).select_from(live),
-        "stacks": select(func.count()).select_from(live),
+        "patients": select(func.count(distinct(studies.c.patient_id))).where(studies.c.id.in_(with_images)),
+        "studies": select(func.count()).where(studies.c.id.in_(with_images)),
+        "stacks": select(func.count()).where(~stacks.c.missing),
         "lesions": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_OUTLINES),
         "extracted": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_FEATURES),
         "searched": select(func.count()).select_from(tables.findings).where(tables.findings.c.current),

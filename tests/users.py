@@ -51,6 +51,9 @@ class Hepaflow(contextlib.ExitStack):
         self.callback(_kill_group, process.pid)
         return process
 
+    def kill(self, process):
+        _kill_group(process.pid)
+
     def export(self, what, *options):
         return list(csv.DictReader(io.StringIO(self("export", what, *options).stdout)))
 

@@ -1,5 +1,6 @@
 """Running a training so that it survives its worker, shows its progress, and lets inference pass."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ def trained(site: Site, job: jobs.Job, training: Resumable) -> Iterator[None]:
     """Trains to the end. The checkpoint stays until the block has stored what it needs."""
     if (checkpoint := site.store.checkpoint(job.id)).exists():
         training.resume(checkpoint.read_bytes())
+        logging.getLogger("hepaflow").info("Job %d goes on with about %d epochs left.", job.id, training.epochs_left)
     began = saved = time.monotonic()
     for count, progress in enumerate(training.epochs(), 1):
         if (now := time.monotonic()) - saved >= _LEAST_SECONDS:

@@ -169,6 +169,7 @@ def test_ids_stay_text_in_every_format(hepaflow, run, tmp_path):
 
 
 def test_the_demo_says_that_it_is_synthetic_and_keeps_away_from_real_data(hepaflow, run, tmp_path):
+    hepaflow.set(models="lsr")
     summary = hepaflow("demo", "--patients", 40, "--workspace", tmp_path / "demo").stderr
     assert "synthetic" in summary
     assert "40 with a prediction" in summary

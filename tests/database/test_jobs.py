@@ -1,5 +1,6 @@
 """The life cycle of a job, on both databases."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,7 +9,8 @@ from sqlalchemy import select
 from db import jobs, tables
 from db.connection import Now
 from db.rows import set_setting, setting
-from workers.errors import InputError
+from workers.errors import GivingWay, InputError
+from workers.long_jobs import trained
 
 
 def plan(site, *keys):
@@ -118,3 +120,32 @@ def test_lost_messages_are_announced_again(site):
     assert [take(None), take(None), take(None), take(60)] == [ids[:2], ids[2:], [], []]
     change(site, published_at=Now() - 61)
     assert take(60) == ids[:2]
+
+
+def test_a_training_gives_way_to_inference_and_goes_on_after_it(site):
+    class Counting:
+        done, epochs_left = 0, 3
+
+        def epochs(self):
+            while self.done < 3:
+                time.sleep(2.1 if self.done == 0 else 0)
+                self.done += 1
+                yield {"epoch": self.done}
+
+        def checkpoint(self):
+            return bytes([self.done])
+
+        def resume(self, data):
+            (self.done,) = data
+
+    with site.engine.begin() as connection:
+        (job_id,) = jobs.plan(connection, "train_cnn", "gpu", [jobs.Plan("long", {})])
+        jobs.plan(connection, "detect", "gpu", [jobs.Plan("short", {})])
+    jobs.take_for_publishing(site.engine, "detect", 1, None)
+    with pytest.raises(GivingWay), trained(site, job := jobs.claim(site.engine, job_id, "gpu"), Counting()):
+        pass
+    jobs.give_way(site.engine, job)
+    assert (column(site, tables.jobs.c.result)[0]["epoch"], column(site, tables.jobs.c.faults)[0]) == (1, 0)
+    with trained(site, jobs.claim(site.engine, job_id, "gpu"), second := Counting()):
+        assert second.done == 3
+    assert not site.store.checkpoint(job_id).exists()

@@ -9,8 +9,8 @@ from workers.errors import InputError
 from workers.imaging.geometry import Array, Grid, Volume
 from workers.imaging.segments import Region
 
-MARGIN = 10.0
-"""In millimetres on every side. It is fixed, so that the share that a lesion fills tells its size."""
+MARGIN = 3.0
+"""In millimetres on every side."""
 PICTURE, CUBE = 224, 64
 
 _AIR = -1024

@@ -68,10 +68,11 @@ class Classifier(nn.Module):
 
     @torch.inference_mode()
     def margins(self, inputs: Inputs, rows: Array) -> Array:
-        """The log-odds of HCC, without rotation."""
+        """The log-odds of HCC: the mean over all seven embeddings, or of a cube as it is."""
 
         def work(batch: Sequence[int]) -> Array:
-            logits = self(inputs(np.array(batch), np.zeros((len(batch), len(self.heads)), int)))
+            shape, angles = (len(batch), len(self.heads)), range(1 if self.trunks else len(ANGLES))
+            logits = torch.stack([self(inputs(np.array(batch), np.full(shape, angle))) for angle in angles]).mean(0)
             return np.asarray((logits[:, 1] - logits[:, 0]).double().cpu())
 
         self.eval()
