@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import subprocess
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -83,7 +84,7 @@ def summing_kernel(function: Function) -> Function:
 def compiled_by(what: str, exercise: Callable[[], object]) -> Callable[[], None]:
     """Return a function that makes sure the kernels of `exercise`'s package are compiled.
 
-    The first process on a machine says so and calls `exercise`, which must reach every kernel. Others wait for it.
+    The first process on a machine says so and has `exercise` called, which must reach every kernel. Others wait for it.
     """
     return cache(partial(_compile_once, what, exercise))
 
@@ -97,5 +98,9 @@ def _compile_once(what: str, exercise: Callable[[], object]) -> None:
     with FileLock(done.with_name("lock")):
         if not done.exists():
             print(f"Compiling the {what} kernels. This happens once on each machine.", file=sys.stderr, flush=True)
-            exercise()
+            # In a process of its own: fresh code is linked otherwise than stored code, and differs in the last bit.
+            code = f"from {exercise.__module__} import {exercise.__name__} as exercise; exercise()"
+            path = os.pathsep.join(entry or "." for entry in sys.path)
+            flags = ["-P", *(["-B"] if sys.dont_write_bytecode else [])]
+            subprocess.run([sys.executable, *flags, "-c", code], env=os.environ | {"PYTHONPATH": path}, check=True)
             done.touch()

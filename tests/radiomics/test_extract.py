@@ -139,3 +139,10 @@ def test_kernels_are_compiled_once_and_outside_the_package(tmp_path):
     assert "".join(process.communicate()[1] for process in processes).count("Compiling") == 1
     assert [process.returncode for process in processes] == [0, 0, 0]
     assert sorted(package.rglob("*")) == before
+
+
+def test_the_process_that_compiles_gives_the_same_bits_as_later_ones(hepaflow, tmp_path):
+    hepaflow.env["NUMBA_CACHE_DIR"] = str(tmp_path / "cache")
+    first = hepaflow("extract", *saved(tmp_path, ".mha"))
+    assert "Compiling" in first.stderr
+    assert json.loads(first.stdout) == extract(IMAGE, MASK)
