@@ -37,3 +37,8 @@ def replace_problems(connection: Connection, scope: str, found: Iterable[Problem
     connection.execute(problems.delete().where(problems.c.scope == scope))
     for batch in batches(dict.fromkeys(found)):
         connection.execute(problems.insert(), [{"scope": scope, **asdict(problem)} for problem in batch])
+
+
+def link_to_study(connection: Connection, job_id: int, study_id: int) -> None:
+    """A job's own problem knows no study until the planner says which."""
+    connection.execute(problems.update().where(problems.c.job_id == job_id).values(study_id=study_id))

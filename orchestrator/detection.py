@@ -8,10 +8,10 @@ from sqlalchemy import select
 
 from db import jobs
 from db.connection import exclusive
-from db.problems import Problem, replace_problems
+from db.problems import Problem, link_to_study, replace_problems
 from db.rows import batches, digest
 from db.site import Site
-from db.tables import findings, problems
+from db.tables import findings
 from db.words import ModelKind, Split, Task
 from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import fetch_weights
@@ -75,8 +75,9 @@ class Detection:
             plans.append(jobs.Plan(digest("slices", _VERSION, scan.id, scan.inputs, payload), payload))
         results = self.dispatcher.work("slices", "Preparing slices", plans)
         with self.site.engine.begin() as connection:
-            for scan, job_id in ((s, key) for s, key in zip(scans, results, strict=True) if results[key] is None):
-                connection.execute(problems.update().where(problems.c.job_id == job_id).values(study_id=scan.id))
+            for scan, (job_id, result) in zip(scans, results.items(), strict=True):
+                if result is None:
+                    link_to_study(connection, job_id, scan.id)
         return {scan.id: result for scan, result in zip(scans, results.values(), strict=True) if result}
 
     def _fit(self, design: DetectorDesign, members: list[Scan], prepared: dict[int, Any], judges: object) -> None:

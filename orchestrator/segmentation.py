@@ -5,8 +5,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from db import jobs, tables
-from db.problems import Problem
+from db import jobs
+from db.problems import Problem, link_to_study
 from db.rows import digest
 from orchestrator.intake.catalogue import Stack, Study
 from orchestrator.intake.placing import Drawn, Placing, Surveyed
@@ -34,11 +34,11 @@ def plan_segmentation(
 
 
 def add_automatic(connection: Connection, planned: dict[Stack, int], placing: Placing) -> None:
-    results, problems = jobs.results(connection, planned.values()), tables.problems
+    results = jobs.results(connection, planned.values())
     for stack, job_id in planned.items():
         study_id = stack.study.id
         if job_id not in results:
-            connection.execute(problems.update().where(problems.c.job_id == job_id).values(study_id=study_id))
+            link_to_study(connection, job_id, study_id)
         elif not results[job_id]["lesions"]:
             remedy = "If it has one, give its mask with --masks."
             placing.problems.append(

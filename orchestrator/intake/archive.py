@@ -34,8 +34,8 @@ def outline(site: Site, dispatcher: Dispatcher, sheets: dict[Source, list[Row]],
     """Over all the workspace's archives, since one sheet or masks folder may speak of any."""
     with exclusive(site.engine) as connection:
         catalogue = load_catalogue(connection)
-        phases = (rows for source, rows in sheets.items() if source.kind is SourceKind.PHASES)
-        problems = store_rules(connection, phases, catalogue)
+        phases = [rows for source, rows in sheets.items() if source.kind is SourceKind.PHASES]
+        problems = store_rules(connection, phases, catalogue) if phases else []
         name_phases(catalogue, load_rules(connection))
         tables = {source: rows for source, rows in sheets.items() if source.kind is SourceKind.MASK_TABLE}
         masks = list_masks(connection, site, tables, problems)

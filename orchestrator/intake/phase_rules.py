@@ -35,7 +35,7 @@ def store_rules(connection: Connection, sheets: Iterable[list[Row]], catalogue: 
     """A later sheet overrides an earlier one. A rule that matches nothing is kept for the studies to come."""
     stacks = [stack for study in catalogue for stack in study.stacks]
     known = {key for stack in stacks for key in (protocol_key(stack), *_stack_keys(stack))}
-    series = {stack.series_uid for stack in stacks}
+    series = {stack.series_uid for stack in stacks} - {""}
     rules: dict[str, Phase] = {}
     problems: dict[str, list[Problem]] = {}
     for rows in sheets:
@@ -54,7 +54,7 @@ def store_rules(connection: Connection, sheets: Iterable[list[Row]], catalogue: 
             rules[key] = next(iter(phases)) if len(phases) == 1 else Phase.UNKNOWN
             problems[key] = [disagreement("phase", same, row) for row in same] if len(phases) > 1 else []
             if key not in known:
-                problems[key].append(_unmatched(same[0], same[0]["series_uid"] in series - {""}))
+                problems[key].append(_unmatched(same[0], same[0]["series_uid"] in series))
     sync(connection, phase_rules, ["key"], [{"key": key, "phase": phase} for key, phase in rules.items()])
     return [problem for found in problems.values() for problem in found]
 

@@ -34,9 +34,10 @@ def segment(volume: Volume, command: list[str], seconds: float) -> list[Outline]
         if not mask.is_file():
             raise InputError("segmenter-failed", "The segmenter wrote no mask file.", f"Check its command, {_RETRY}")
         segments = open_drawing(mask).segments
-    if segments and not (segments_of_lesions := lesions_among(segments)):
+    lesions = lesions_among(segments)
+    if segments and not lesions:
         raise InputError("segmenter-failed", unclear(segments).reason, f"Have it write lesions only, {_RETRY}")
-    regions = [region for each in (segments_of_lesions if segments else []) if (region := each.region())]
+    regions = [region for each in lesions if (region := each.region())]
     found = [island for region in regions for island in _islands(region.on(volume.grid), volume)]
     if len(found) > MOST_LESIONS:
         reason = f"The segmenter found {len(found):,} lesions; the limit is {MOST_LESIONS}."
