@@ -9,7 +9,7 @@ demo: .venv/product
 	$(BIN)/hepaflow demo
 
 test: lint
-	servers="$$(deploy/test-servers.sh)" && PATH="$$PATH:$$servers" $(BIN)/pytest
+	servers="$$(tests/fetch-programs.sh)" && PATH="$$PATH:$$servers" $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/tools
 	$(BIN)/ruff check .

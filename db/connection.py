@@ -13,9 +13,16 @@ from db.errors import SetupError
 
 _LOCK = 0x68657061
 
+# A server that vanishes without a word is given up on after half a minute, rather than the system's hours.
+_WATCHFUL = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
 
-def connect(url: str) -> Engine:
-    """Make an engine. It must not be used across a fork."""
+
+def connect(url: str, for_worker: bool = False) -> Engine:
+    """Make an engine. It must not be used across a fork.
+
+    A worker repeats what a broken connection has spoilt, so it does without a test before each use. One that freezes
+    within a transaction loses it, and with it the locks that others wait for.
+    """
     try:
         parsed = make_url(url.replace("postgres://", "postgresql://", 1))
     except (ArgumentError, ValueError):
@@ -23,7 +30,8 @@ def connect(url: str) -> Engine:
     # Parameters hold patient identifiers, which must not reach a log through an exception's text.
     if parsed.get_backend_name() == "postgresql":
         parsed = parsed.set(drivername="postgresql+psycopg")
-        return create_engine(parsed, hide_parameters=True, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        own = {"options": "-c idle_in_transaction_session_timeout=15s"} if for_worker else {}
+        return create_engine(parsed, hide_parameters=True, pool_pre_ping=not for_worker, connect_args=_WATCHFUL | own)
     if parsed.get_backend_name() != "sqlite":
         raise SetupError(f"The database must be SQLite or PostgreSQL, not {parsed.get_backend_name()}.")
     engine = create_engine(parsed, hide_parameters=True, connect_args={"timeout": 120})

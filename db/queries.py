@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import Connection, Row, Select, func, select
 
-from db.tables import features, lesions, outlines, patients, problems, sources, stacks, studies
-from db.words import SourceKind
+from db.rows import setting
+from db.tables import features, lesions, models, outlines, patients, problems, sources, stacks, studies
+from db.words import ModelKind, SourceKind, Standing
 
 LIVE_OUTLINES = outlines.join(stacks, (outlines.c.stack_id == stacks.c.id) & ~outlines.c.missing)
 LIVE_FEATURES = LIVE_OUTLINES.join(features, features.c.job_id == outlines.c.job_id)
@@ -32,3 +33,15 @@ def listed_problems() -> Select[Any]:
         .outerjoin(studies, studies.c.id == func.coalesce(problems.c.study_id, lesions.c.study_id))
         .outerjoin(patients, patients.c.id == studies.c.patient_id)
     )
+
+
+def eligible(connection: Connection, *kinds: ModelKind) -> Select[Any]:
+    """The models for the workspace's recipe, and the detectors, which have none. With no `kinds`, of all."""
+    recipe = (models.c.recipe_id == setting(connection, "recipe")) | models.c.recipe_id.is_(None)
+    return models.select().where(recipe, models.c.kind.in_(kinds or list(ModelKind)))
+
+
+def champions(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
+    """The best of each kind comes first."""
+    query = eligible(connection, *kinds).where(models.c.standing == Standing.CHAMPION)
+    return list(connection.execute(query.order_by(models.c.kind.desc(), models.c.cv_auc.desc(), models.c.phases)))

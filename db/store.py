@@ -1,22 +1,41 @@
 """The artifact store: files named by the hash of their content."""
 
+import errno
 import hashlib
 import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from db.errors import SetupError
+from db.errors import NodeError, SetupError
 
 
 @dataclass(frozen=True)
 class ArtifactStore:
     root: Path
 
+    @property
+    def marker(self) -> Path:
+        """Holds the installation's id."""
+        return self.root / "installation"
+
+    def check(self) -> None:
+        if not os.path.exists(self.marker):  # noqa: PTH110 (a stale mount raises)
+            raise NodeError("This node cannot see the store. Mount it.")
+
     def put(self, data: bytes, suffix: str) -> str:
         name = hashlib.sha256(data).hexdigest() + suffix
-        write_atomically(self.path(name), data)
+        self.write(self.path(name), data)
         return name
+
+    def write(self, path: Path, data: bytes) -> None:
+        self.check()  # Under a mount point, the file would go to a disk that no other node sees.
+        try:
+            write_atomically(path, data)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise NodeError("The store's disk is full. Make room on it.") from None
+            raise NodeError(f"This node cannot write to the store: {error.strerror}.") from None
 
     def get(self, name: str) -> bytes:
         data = self.path(name).read_bytes()

@@ -191,7 +191,7 @@ labels = Table(
 
 splits = Table("splits", metadata, _link("patient_id", "patients", primary_key=True), _needed("split", Text))
 
-# Times are seconds on the database's clock.
+# Times are seconds on the database's clock. The lowest `priority` goes first. `reason` is why an attempt last failed.
 jobs = Table(
     "jobs",
     metadata,
@@ -211,7 +211,38 @@ jobs = Table(
     Column("started_at", Double),
     Column("finished_at", Double),
     Column("result", JSON),
-    Index(None, "state", "published_at", "id"),
+    _needed("priority", Integer, server_default="9"),
+    Column("reason", Text),
+    Index(None, "state", "queue", "priority", "id"),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _needed("role", Text),
+    _needed("slots", Integer),
+    _needed("standby", Boolean),
+    _needed("seen_at", Double),
+    Column("fault", Text),
+    Column("fault_at", Double),
+)
+
+# A command that starts jobs. `orders` has what another process needs to carry it on. `night` is a local date.
+runs = Table(
+    "runs",
+    metadata,
+    _id(),
+    _needed("command", Text),
+    Column("night", Text, unique=True),
+    _needed("orders", JSON),
+    _needed("state", Text),
+    Column("owner", Text),
+    _needed("lease_until", Double),
+    _needed("crashes", Integer, default=0),
+    _needed("started_at", Double),
+    Column("finished_at", Double),
+    Column("summary", Text),
 )
 
 # Extraction settings. `names` is filled by the first extraction, since pyradiomics as the engine cannot say before.

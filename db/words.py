@@ -48,6 +48,14 @@ class Standing(StrEnum):
     DECLINED = "declined"
 
 
+class Command(StrEnum):
+    """What a run was started by. A scheduler carries on the first two."""
+
+    RUN = "run"
+    NIGHTLY = "nightly"
+    OTHER = "other"
+
+
 class State(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
@@ -57,5 +65,6 @@ class State(StrEnum):
     FAILED = "failed"
     """A fault outlasted the retries. The next run tries again."""
     QUARANTINED = "quarantined"
+    CANCELLED = "cancelled"
     OBSOLETE = "obsolete"
     """Its input changed or vanished before it was done."""

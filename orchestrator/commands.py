@@ -1,42 +1,76 @@
 """What the commands that start jobs do."""
 
-import os
-import socket
+from dataclasses import replace
+from functools import partial
 
 from sqlalchemy import Connection, literal, select
 
+from db import nodes, runs, tables
 from db.errors import SetupError
-from db.queries import LIVE_FEATURES
+from db.queries import LIVE_FEATURES, champions
 from db.tables import markings, problems, stacks
-from db.words import ModelKind, SourceKind
+from db.words import Command, ModelKind, SourceKind, State
+from orchestrator.extraction import choose_recipe
 from orchestrator.intake.request import Request
 from orchestrator.intake.sources import Source, remembered
-from orchestrator.pipeline import Pipeline, open_pipeline
+from orchestrator.orders import latest_method, orders_of, request_of
+from orchestrator.pipeline import Pipeline, begin_run, conducted, open_pipeline
 from orchestrator.progress import say
 from orchestrator.settings import Settings
 from orchestrator.summary import model_line, summary
-from orchestrator.training import champions
 from orchestrator.workspace import open_site
 from workers.errors import InputError
-from workers.vision.catalogue import check_torch
+from workers.radiomics.recipe import Recipe
 
 
 def run(settings: Settings, request: Request) -> None:
-    with open_pipeline(settings, create=True) as pipeline:
-        recipe = pipeline.recipe()
-        pipeline.take(request, recipe)
-        pipeline.extract(recipe)
-        skipped = []
-        for kind in pipeline.kinds():
-            try:
+    site = open_site(settings, create=True)
+    with site.engine.connect() as connection:
+        recipe = choose_recipe(connection, settings.params, settings.engine)
+    if recipe.method is None and not settings.broker_url:
+        from workers.radiomics.reference import check_installed
+
+        check_installed()
+    with conducted(settings, site, begin_run(site, Command.RUN, orders_of(settings, request, recipe))) as pipeline:
+        try:
+            pipeline.dispatcher.patiently(partial(_see_through, pipeline, request, recipe))
+        except KeyboardInterrupt:
+            if settings.broker_url:
+                say("\nA scheduler carries this run on. `hepaflow jobs cancel --all` stops it.")
+            raise
+
+
+def carry_on(settings: Settings, run_id: int) -> None:
+    """What a scheduler does with a run that has lost its process."""
+    site = open_site(settings)
+    if (run := runs.adopt(site.engine, run_id, nodes.own_name("run"))) is None:
+        return
+    with conducted(settings, site, run_id) as pipeline:
+        with site.engine.connect() as connection:
+            settings, recipe = latest_method(connection, settings)
+        pipeline = replace(pipeline, settings=settings.with_values({"models": run.orders["models"]}))
+        pipeline.dispatcher.patiently(partial(_see_through, pipeline, request_of(run), recipe))
+
+
+def _see_through(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
+    pipeline.take(request, recipe)
+    only, notes = pipeline.extract(request, recipe), []
+    if only is not None:
+        notes.append("Another run is still at a larger backlog, so training is left to it.")
+    for kind in pipeline.kinds():
+        try:
+            if only is None:
                 pipeline.train(kind, challenge=False)
-                pipeline.predict(kind)
-            except InputError as error:
-                skipped.append(f"Skipped the {kind} model. {error}")
-        _summarise(pipeline, *skipped)
-        with pipeline.site.engine.connect() as connection:
-            if not _gave_something(connection, request.source):
-                raise SetupError("Nothing in the source was usable. `hepaflow export problems` (or files) says why.")
+            pipeline.predict(kind, only)
+        except InputError as error:
+            notes.append(f"Skipped the {kind} model. {error}")
+    _summarise(pipeline, *notes)
+    with pipeline.site.engine.begin() as connection:
+        if not _gave_something(connection, request.source):
+            raise SetupError("Nothing in the source was usable. `hepaflow export problems` (or files) says why.")
+        for earlier in connection.execute(tables.runs.select().where(runs.ORPHANED)).all():
+            if earlier.command == Command.RUN and request_of(earlier).given == request.given:
+                runs.end(connection, earlier.id, State.DONE, "")
 
 
 def _gave_something(connection: Connection, given: Source) -> bool:
@@ -73,22 +107,6 @@ def predict(settings: Settings) -> None:
         for kind in sorted(kinds, reverse=True):
             pipeline.predict(ModelKind(kind))
         _summarise(pipeline)
-
-
-def work(settings: Settings, queue: str) -> int:
-    from workers.app import make_app
-    from workers.broker import join_broker, keep_showing
-    from workers.worker import serve
-
-    if not settings.broker_url:
-        raise SetupError("A worker needs HEPAFLOW_BROKER_URL. Without one, `hepaflow run` does the work itself.")
-    site = open_site(settings, create=True)
-    if queue == "gpu":
-        check_torch()
-    keep_showing(join_broker(settings.broker_url, site.join()), queue)
-    site.engine.dispose()
-    name = f"{queue}-{os.getpid()}@{socket.gethostname()}"
-    return serve(make_app(settings.broker_url), site, queue, name, settings.slot_count, quiet=False)
 
 
 def _summarise(pipeline: Pipeline, *notes: str) -> None:

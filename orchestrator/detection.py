@@ -1,5 +1,6 @@
 """Training the detector by folds, and applying it."""
 
+from collections.abc import Container
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from sqlalchemy import select
 from db import jobs
 from db.connection import exclusive
 from db.problems import Problem, link_to_study, replace_problems
+from db.queries import champions
 from db.rows import batches, digest
 from db.site import Site
 from db.tables import findings
@@ -19,7 +21,7 @@ from orchestrator.prediction import make_current
 from orchestrator.promotion import Evidence, judge_challengers
 from orchestrator.scans import Scan, load_scans
 from orchestrator.settings import Settings
-from orchestrator.training import champions
+from workers import versions
 from workers.errors import InputError
 from workers.imaging.phases import Phase
 from workers.learning.folds import grouped_folds
@@ -28,7 +30,6 @@ from workers.vision.catalogue import COCO, EPOCHS, PRESETS, DetectorDesign
 LEAST_MARKED = 4
 """`train` patients with a duct: one for each fold."""
 
-_VERSION = 1
 _STUDIES_PER_JOB = 8
 
 
@@ -72,7 +73,7 @@ class Detection:
         plans = []
         for scan in scans:
             payload = {"stack": scan.stack_id, "pictures": scan.pictures, "marks": scan.marks, "window": window}
-            plans.append(jobs.Plan(digest("slices", _VERSION, scan.id, scan.inputs, payload), payload))
+            plans.append(jobs.Plan(digest("slices", versions.DETECTOR, scan.id, scan.inputs, payload), payload))
         results = self.dispatcher.work("slices", "Preparing slices", plans)
         with self.site.engine.begin() as connection:
             for scan, (job_id, result) in zip(scans, results.items(), strict=True):
@@ -90,7 +91,7 @@ class Detection:
             out = {scan.id for scan in held_out}
             lists = {"taught": [scan for scan in members if scan.id not in out], "held_out": held_out}
             payload = {name: [prepared[s.id] | {"complete": s.complete} for s in own] for name, own in lists.items()}
-            return jobs.Plan(digest("fit", _VERSION, whole := payload | {"settings": asdict(design)}), whole)
+            return jobs.Plan(digest("fit", versions.DETECTOR, whole := payload | {"settings": asdict(design)}), whole)
 
         results = self.dispatcher.work("train_detector", "Training the detector", [*map(plan, parts), plan([])])
         if None not in results.values():
@@ -134,11 +135,11 @@ class Detection:
         self.dispatcher.work("detect", "Looking for ducts", [jobs.Plan(digest("detect", p), p) for p in payloads])
         return stored()
 
-    def predict(self) -> None:
+    def predict(self, studies: Container[int] | None) -> None:
         with self.site.engine.connect() as connection:
             scans, serving = load_scans(connection), champions(connection, ModelKind.DETECTOR)
         for model in serving:
-            self._shares(model, scans)
+            self._shares(model, [scan for scan in scans if studies is None or scan.id in studies])
         self.match()
 
     def match(self) -> None:

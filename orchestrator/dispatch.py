@@ -1,70 +1,113 @@
-"""Announcing queued jobs, a bounded number ahead of the workers, until none is left."""
+"""Seeing one run's jobs through. The fewer it waits for, the sooner they go, so a small run overtakes a backlog."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, Connection
 
-from db import jobs
+from db import jobs, nodes, runs
 from db.connection import Now, exclusive
+from db.errors import SetupError
 from db.site import Site
-from db.words import State
 from orchestrator.progress import progress, say
-from orchestrator.queues import Queue
-from workers.kinds import QUEUES
+from orchestrator.queues import Queue, RedisQueue
+from orchestrator.sweeping import Sweeper
+from workers.kinds import QUEUES, TRAINING
 
-AHEAD = 256
+Result = TypeVar("Result")
 
-_LOST_AFTER = 2.0
 _PATIENCE = 10.0
 
 
 class Dispatcher:
-    def __init__(self, site: Site, queues: dict[str, Queue]) -> None:
-        self._engine, self.queues = site.engine, queues
+    def __init__(self, site: Site, queues: dict[str, Queue], run_id: int) -> None:
+        self._engine, self.queues, self.run_id = site.engine, queues, run_id
+        self._sweeper, self._shared = Sweeper(site.engine, queues), isinstance(queues["cpu"], RedisQueue)
+        self._said: set[str] = set()
         with site.engine.connect() as connection:
             self.started_at: float = connection.execute(Now().select()).scalar_one()
 
-    def sweep(self, kind: str) -> None:
-        jobs.expire(self._engine, self.started_at)
-        waiting = (queue := self.queues[QUEUES[kind]]).length()
-        if waiting <= AHEAD // 2:
-            # If the queue is empty while announced jobs still wait, their messages were lost.
-            announced = jobs.take_for_publishing(self._engine, kind, AHEAD - waiting, None if waiting else _LOST_AFTER)
-            if announced:
-                queue.publish(announced)
+    def patiently(self, action: Callable[[], Result]) -> Result:
+        """A cluster's services come back. What fails on one machine without them needs its user."""
+        return self._sweeper.patiently(action) if self._shared else action()
 
-    def drain(self, kind: str, activity: str) -> None:
-        """Return when no job of this kind is queued or running."""
-        total = left = sum(self._open(kind).values())
-        if not total:
-            return
-        began = busy_at = time.monotonic()
-        warned = False
-        with progress(activity, total) as show:
-            while left:
-                self.sweep(kind)
-                time.sleep(min(0.02 + (time.monotonic() - began) / 50, 0.1 if left > 8 else 0.03))
-                counts, before = self._open(kind), left
-                left = sum(counts.values())
-                show(max(total - left, 0))
-                if left != before or State.RUNNING in counts:
-                    busy_at = time.monotonic()
-                elif not warned and time.monotonic() - busy_at > _PATIENCE and self.queues[QUEUES[kind]].length():
-                    say(f"Jobs are waiting, and no worker takes them. Start `hepaflow worker {QUEUES[kind]}`.")
-                    warned = True
+    def is_alone(self, connection: Connection) -> bool:
+        return runs.is_alone(connection, self.run_id)
+
+    def count_open(self, *kinds: str, priority: int = jobs.LAST) -> int:
+        with self._engine.connect() as connection:
+            return jobs.count_open(connection, kinds, priority)
+
+    def plan(self, connection: Connection, kind: str, plans: Sequence[jobs.Plan], insist: bool = False) -> list[int]:
+        """What has failed gets one more chance in each run."""
+        return jobs.plan(connection, kind, QUEUES[kind], plans, self.started_at, insist)
+
+    def complete(self, kind: str, activity: str, plan: Callable[[Connection], list[int]]) -> list[int]:
+        """Plan, and wait for the jobs that `plan` returns. If another run has replaced any, plan again."""
+        while True:
+            with exclusive(self._engine) as connection:
+                own = plan(connection)
+            self.drain(kind, activity, own)
+            with self._engine.connect() as connection:
+                if not jobs.unsettled(connection, own):
+                    return own
 
     def work(
         self, kind: str, activity: str, plans: Sequence[jobs.Plan], *among: ColumnElement[bool], insist: bool = False
     ) -> dict[int, Any]:
-        """Plan these jobs in place of any others of their kind, and return each one's result in order, or None."""
-        with exclusive(self._engine) as connection:
-            jobs.supersede(connection, kind, ids := jobs.plan(connection, kind, QUEUES[kind], plans, insist), *among)
-        self.drain(kind, activity)
+        """Return each job's result in order, or None. They replace others of their kind that no run waits for."""
+
+        def plan(connection: Connection) -> list[int]:
+            ids = self.plan(connection, kind, plans, insist)
+            if self.is_alone(connection):
+                jobs.supersede(connection, kind, ids, *among)
+            return ids
+
+        ids = self.complete(kind, activity, plan)
         with self._engine.connect() as connection:
             return dict.fromkeys(ids) | jobs.results(connection, ids)
 
-    def _open(self, kind: str) -> dict[str, int]:
+    def drain(self, kind: str, activity: str, own: Collection[int] | None = None) -> None:
+        """Return when the `own` jobs have ended, or all of that kind if no other run waits for the rest."""
+        if not self.count_open(kind):
+            return
+        with exclusive(self._engine) as connection:
+            mine = None if self.is_alone(connection) else own
+            # A training is long, and no job should wait behind it.
+            priority = jobs.LAST if kind in TRAINING and mine != [] else jobs.hurry(connection, kind, mine)
+        if priority is None or not (total := self.count_open(kind, priority=priority)):
+            return
+        began = count_at = look_at = time.monotonic()
+        left = total
+        with progress(activity, total) as show:
+            while left:
+                self.patiently(partial(self._sweeper.sweep, QUEUES[kind], kind, priority))
+                time.sleep(min(0.02 + (time.monotonic() - began) / 50, 0.1 if left > 8 else 0.03))
+                if (now := time.monotonic()) >= count_at:
+                    left = self.patiently(partial(self.count_open, kind, priority=priority))
+                    count_at = now + min(left / 20_000, 5)  # Counting a backlog takes its time.
+                    show(max(total - left, 0))
+                if now >= look_at or not left:
+                    self.patiently(partial(self._look_around, QUEUES[kind], left > 0 and now - began > _PATIENCE))
+                    look_at = now + 1
+
+    def _look_around(self, queue: str, overdue: bool) -> None:
         with self._engine.connect() as connection:
-            return jobs.count_open(connection, kind)
+            if runs.is_cancelled(connection, self.run_id):
+                raise SetupError("The run was cancelled.")
+            workers = [node for node in nodes.alive(connection) if node.role == queue]
+        self._sweeper.slots = sum(node.slots for node in workers)
+        notes = {f"Worker {node.name} hands its jobs back. {node.fault}" for node in workers if node.fault}
+        for node in () if self._shared else workers:
+            if node.fault and node.name == nodes.own_name(f"run-{queue}"):
+                raise SetupError(
+                    f"{node.fault} Nothing is lost: then run the same command again. "
+                    "`hepaflow jobs cancel --all` gives up the jobs that wait."
+                )
+        if overdue and self._shared and not workers:
+            notes.add(f"Jobs are waiting, and no worker takes them. Start `hepaflow worker {queue}`.")
+        for note in sorted(notes - self._said):
+            say(note)
+        self._said |= notes

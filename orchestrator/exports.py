@@ -169,9 +169,9 @@ def _models(connection: Connection, _: bool) -> Export:
     return _of(connection, query.join_from(models, recipes, isouter=True).order_by(models.c.id))
 
 
-def _jobs(connection: Connection, _: bool) -> Export:
-    columns = jobs.c["id", "kind", "state", "queue", "attempts", "worker", "started_at", "finished_at"]
-    return _of(connection, select(*columns).order_by(jobs.c.id))
+def listed_jobs(connection: Connection, *among: Any) -> Export:
+    columns = jobs.c["id", "kind", "state", "queue", "attempts", "worker", "started_at", "finished_at", "reason"]
+    return _of(connection, select(*columns).where(*among).order_by(jobs.c.id))
 
 
 TABLES: dict[str, Callable[[Connection, bool], Export]] = {
@@ -185,5 +185,5 @@ TABLES: dict[str, Callable[[Connection, bool], Export]] = {
     "files": _files,
     "stacks": _stacks,
     "models": _models,
-    "jobs": _jobs,
+    "jobs": lambda connection, _: listed_jobs(connection),
 }

@@ -1,5 +1,7 @@
 """Planning the extraction jobs, under the recipe that the workspace has adopted."""
 
+from collections.abc import Container
+from itertools import compress
 from pathlib import Path
 
 from sqlalchemy import Connection, select
@@ -7,8 +9,9 @@ from sqlalchemy import Connection, select
 from db import jobs
 from db.rows import digest, set_setting, setting, sync, update_by_id
 from db.tables import outlines, recipes, stacks
-from workers.kinds import QUEUES
-from workers.radiomics.recipe import METHOD_VERSION, Engine, Recipe, load_recipe
+from orchestrator.dispatch import Dispatcher
+from workers import versions
+from workers.radiomics.recipe import Engine, Recipe, load_recipe
 
 
 def choose_recipe(connection: Connection, params: Path | None, engine: str | None) -> Recipe:
@@ -21,29 +24,42 @@ def choose_recipe(connection: Connection, params: Path | None, engine: str | Non
 
 
 def adopt_recipe(connection: Connection, recipe: Recipe) -> int:
-    row = {"digest": recipe.digest, "engine": recipe.engine, "method_version": METHOD_VERSION, "params": recipe.params}
+    row = {
+        "digest": recipe.digest,
+        "engine": recipe.engine,
+        "method_version": versions.RADIOMICS,
+        "params": recipe.params,
+    }
     (recipe_id,) = sync(connection, recipes, ["digest"], [row])
     set_setting(connection, "recipe", recipe_id)
     return recipe_id
 
 
-def plan_extractions(connection: Connection, recipe: Recipe, thickest: float) -> None:
-    """One job for each lesion in each stack, keyed by content, so that only what changed is done again."""
+def plan_extractions(
+    connection: Connection, dispatcher: Dispatcher, recipe: Recipe, thickest: float, studies: Container[int]
+) -> list[int]:
+    """One job for each lesion in each stack, keyed by content, so that only what changed is done again.
+
+    Returns the jobs of those `studies`.
+    """
     payload = {"recipe": adopt_recipe(connection, recipe), "thickest": thickest}
     drawn_on = stacks.alias()
     query = (
-        select(*outlines.c["id", "job_id", "location", "content"], stacks.c.content, drawn_on.c.content)
+        select(*outlines.c["id", "job_id", "location"], stacks.c.study_id, outlines.c.content)
+        .add_columns(stacks.c.content, drawn_on.c.content)
         .join_from(outlines, stacks, outlines.c.stack_id == stacks.c.id)
         .outerjoin(drawn_on, outlines.c.drawn_on_id == drawn_on.c.id)
         .where(~outlines.c.missing)
         .order_by(outlines.c.id)
     )
-    before, plans = {}, []
-    for outline_id, job_id, location, *contents in connection.execute(query):
+    before, plans, own = {}, [], []
+    for outline_id, job_id, location, study_id, *contents in connection.execute(query):
         before[outline_id] = job_id
+        own.append(study_id in studies)
         key = digest("extract", recipe.digest, thickest, contents, location.get("segment"), location.get("channel"))
         plans.append(jobs.Plan(key, payload))
-    job_ids = jobs.plan(connection, "extract", QUEUES["extract"], plans)
+    job_ids = dispatcher.plan(connection, "extract", plans)
     pairs = zip(before.items(), job_ids, strict=True)
     update_by_id(connection, outlines, {outline_id: {"job_id": new} for (outline_id, old), new in pairs if new != old})
     jobs.supersede(connection, "extract", job_ids)
+    return list(compress(job_ids, own))

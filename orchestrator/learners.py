@@ -13,12 +13,10 @@ from db.tables import problems
 from db.words import ModelKind
 from orchestrator.dispatch import Dispatcher
 from orchestrator.settings import Settings
-from workers import fingerprints
+from workers import fingerprints, versions
 from workers.errors import InputError
 from workers.vision.catalogue import WHOLE_3D, Design
 
-_CNN_VERSION = 1
-"""Goes up whenever a crop or an embedding changes."""
 _CROPS_PER_JOB = 32
 
 
@@ -65,7 +63,7 @@ class CNN:
         if not design.frozen:
             return crops
         common = {"backbone": design.backbone, "weights": design.weights, "window": design.window}
-        keys = {crop: digest(_CNN_VERSION, common, crop) for crop in crops.values()}
+        keys = {crop: digest(versions.CROPS, common, crop) for crop in crops.values()}
         stored = self._stored(keys.values())
         new = batches(((key, crop) for crop, key in keys.items() if key not in stored), _CROPS_PER_JOB)
         payloads = [common | {"crops": dict(batch)} for batch in new]
@@ -78,7 +76,7 @@ class CNN:
     def crops(self, design: Design, extractions: Collection[int]) -> dict[int, str]:
         payloads = [{"extraction": job_id, "cube": not design.frozen} for job_id in sorted(extractions)]
         made = self._dispatcher.work(
-            "crop", "Cropping lesions", [jobs.Plan(digest("crop", _CNN_VERSION, p), p) for p in payloads]
+            "crop", "Cropping lesions", [jobs.Plan(digest("crop", versions.CROPS, p), p) for p in payloads]
         )
         return {job_id: crop for job_id, crop in zip(sorted(extractions), made.values(), strict=True) if crop}
 

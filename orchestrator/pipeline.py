@@ -1,34 +1,38 @@
 """The steps of a run. Each plans what is missing from what is stored, so any can be interrupted and repeated."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from sqlalchemy import Connection
+
+from db import nodes, runs
 from db.connection import exclusive
 from db.problems import replace_problems
 from db.site import Site
 from db.tables import markings
-from db.words import ModelKind, SourceKind
+from db.words import Command, ModelKind, SourceKind
 from orchestrator.cohort import Cohort, load_cohort
 from orchestrator.detection import Detection
 from orchestrator.dispatch import Dispatcher
-from orchestrator.extraction import choose_recipe, plan_extractions
+from orchestrator.extraction import plan_extractions
 from orchestrator.intake import archive
 from orchestrator.intake.label_sheets import store_sheets
 from orchestrator.intake.labelling import Readings
 from orchestrator.intake.manifest import take_manifest
 from orchestrator.intake.request import Request
 from orchestrator.learners import CNN, LSR, Learner
+from orchestrator.leases import free_the_dead, held
 from orchestrator.prediction import Wanted, make_predictions, match_champions
 from orchestrator.progress import say
 from orchestrator.promotion import judge_challengers, on_lesions
-from orchestrator.queues import EmbeddedQueue, Queue, RedisQueue
+from orchestrator.queues import open_queues
 from orchestrator.settings import Settings
 from orchestrator.splitting import assign_splits
-from orchestrator.training import plan_training
+from orchestrator.training import train_learner
 from orchestrator.workspace import open_site
+from workers.kinds import INTAKE
 from workers.radiomics.recipe import Recipe
 from workers.vision.catalogue import check_torch
 
@@ -39,28 +43,18 @@ class Pipeline:
     site: Site
     dispatcher: Dispatcher
 
-    def recipe(self) -> Recipe:
-        with self.site.engine.connect() as connection:
-            recipe = choose_recipe(connection, self.settings.params, self.settings.engine)
-        if recipe.method is None and not self.settings.broker_url:
-            from workers.radiomics.reference import check_installed
-
-            check_installed()
-        return recipe
-
     def take(self, request: Request, recipe: Recipe) -> None:
         """Bring the database in line with what was given, and with the sheets and masks that it remembers."""
-        site, archived = self.site, request.source.kind is SourceKind.ARCHIVE
+        site, readings = self.site, Readings()
         with site.engine.connect() as connection:
-            scans = list(request.scans(connection, site, self.settings.workspace)) if archived else []
+            scans = list(request.scans(connection, site, self.settings.workspace))
         with exclusive(site.engine) as connection:
             sheets = request.remember(connection, site, scans)
-        readings: Readings = Counter()
-        if archived:
-            archive.index(site, self.dispatcher, scans)
-            archive.outline(site, self.dispatcher, sheets, recipe.label)
-        elif request.source.kind is SourceKind.MANIFEST:
-            readings += take_manifest(site, request.source.path, self.settings.labels).readings
+        if scans:
+            archive.index(site, self.dispatcher, request, scans)
+            archive.outline(site, self.dispatcher, request, sheets, recipe.label)
+        for manifest in request.manifests(site):
+            readings += take_manifest(site, manifest, request.given_at, self.settings.labels).readings
         if boxes := {source: rows for source, rows in sheets.items() if source.kind is SourceKind.BOXES}:
             from orchestrator.intake.marking import take_boxes
 
@@ -73,12 +67,23 @@ class Pipeline:
             readings += labelling.readings
         _show_readings(readings)
 
-    def extract(self, recipe: Recipe) -> None:
-        with exclusive(self.site.engine) as connection:
+    def extract(self, request: Request, recipe: Recipe) -> set[int] | None:
+        """If that leaves a larger backlog to another run, returns the studies that this one is about."""
+        studies: set[int] = set()
+
+        def plan(connection: Connection) -> list[int]:
             assign_splits(connection)
-            plan_extractions(connection, recipe, self.settings.max_slice_thickness)
+            studies.update(request.studies(connection))
+            own = plan_extractions(connection, self.dispatcher, recipe, self.settings.max_slice_thickness, studies)
             match_champions(connection, load_cohort(connection))
+            return own
+
+        own = self.dispatcher.complete("extract", "Extracting features", plan)
+        with self.site.engine.connect() as connection:
+            if not self.dispatcher.is_alone(connection) and self.dispatcher.count_open(*INTAKE) > len(own):
+                return studies
         self.dispatcher.drain("extract", "Extracting features")
+        return None
 
     def kinds(self) -> list[ModelKind]:
         """Unless asked for, networks only where a GPU or a GPU worker is there, to spare a CPU days of work."""
@@ -93,6 +98,10 @@ class Pipeline:
     def train(self, kind: ModelKind, challenge: bool) -> list[int]:
         """Returns the new versions."""
         self._check(kind)
+        with self.site.engine.connect() as connection:
+            if not self.dispatcher.is_alone(connection) and self.dispatcher.count_open(f"train_{kind}"):
+                say(f"Another run is training the {kind}, so this one starts no second training.")
+                return []
         if kind is ModelKind.DETECTOR:
             judged = self._detection.train(challenge)
             self._detection.match()
@@ -100,18 +109,20 @@ class Pipeline:
         learner, cohort = self._learner(kind), self.cohort()
         evidence = partial(on_lesions, self.site, self.dispatcher, learner, cohort)
         judged = judge_challengers(self.site, kind, evidence)  # Any that an interrupted run left.
-        plan_training(self.site, learner, cohort, challenge)
-        self.dispatcher.drain(learner.training, f"Training the {kind.upper()}")
+        train_learner(self.site, self.dispatcher, learner, cohort, challenge)
         judged += judge_challengers(self.site, kind, evidence)
         self._match(cohort)
         return judged
 
-    def predict(self, kind: ModelKind) -> None:
+    def predict(self, kind: ModelKind, studies: Container[int] | None = None) -> None:
+        """On those `studies`, or all."""
         self._check(kind)
         if kind is ModelKind.DETECTOR:
-            self._detection.predict()
+            self._detection.predict(studies)
         else:
-            make_predictions(self.site, self.dispatcher, self._learner(kind), self._match(cohort := self.cohort()))
+            matched = self._match(cohort := self.cohort()).items()
+            wanted = {model: [x for x in own if studies is None or x.study_id in studies] for model, own in matched}
+            make_predictions(self.site, self.dispatcher, self._learner(kind), wanted)
             self._match(cohort)
 
     def _learner(self, kind: ModelKind) -> Learner:
@@ -135,19 +146,24 @@ class Pipeline:
 
 
 @contextmanager
-def open_pipeline(settings: Settings, create: bool = False) -> Iterator[Pipeline]:
-    site = open_site(settings, create)
-    installation = site.join()
-    with ExitStack() as stack:
-        stack.callback(site.engine.dispose)
-        queues: dict[str, Queue] = {}
-        for name in "cpu", "gpu":
-            url = settings.broker_url
-            queues[name] = (
-                RedisQueue(url, installation, name) if url else EmbeddedQueue(site, settings.slot_count, name)
-            )
-            stack.callback(queues[name].close)
-        yield Pipeline(settings, site, Dispatcher(site, queues))
+def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
+    """For a command that no scheduler carries on."""
+    site = open_site(settings)
+    with conducted(settings, site, begin_run(site, Command.OTHER, {})) as pipeline:
+        yield pipeline
+
+
+def begin_run(site: Site, command: Command, orders: object) -> int:
+    with site.engine.begin() as connection:
+        free_the_dead(connection)
+        return runs.begin(connection, command, orders, nodes.own_name("run"))
+
+
+@contextmanager
+def conducted(settings: Settings, site: Site, run_id: int) -> Iterator[Pipeline]:
+    with held(site.engine, run_id), open_queues(settings, site) as queues:
+        yield Pipeline(settings, site, Dispatcher(site, queues, run_id))
+    site.engine.dispose()
 
 
 def _show_readings(readings: Readings) -> None:

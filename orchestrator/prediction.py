@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Table, bindparam, select
 
 from db import jobs
 from db.problems import Problem, replace_problems
+from db.queries import champions
 from db.rows import batches, digest
 from db.site import Site
 from db.tables import models, predictions
@@ -14,7 +15,6 @@ from db.words import ModelKind
 from orchestrator.cohort import Cohort, Lesion
 from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import Learner
-from orchestrator.training import champions
 
 Wanted = dict[int, list[Lesion]]
 """Lesions, by the model that is to predict them."""

@@ -16,19 +16,18 @@ from orchestrator.progress import counted
 from orchestrator.settings import Settings
 from orchestrator.status import stage_counts
 from orchestrator.workspace import exists, open_site
+from workers import versions
 
 
 def preview(settings: Settings, request: Request) -> Iterator[str]:
     site = open_site(settings) if exists(settings) else Site("sqlite://", str(settings.workspace), settings.roots)
-    schema.upgrade(site.engine)
+    schema.upgrade(site.engine, versions.METHODS)
     with site.engine.connect() as connection:
         if request.source.kind is SourceKind.MANIFEST:
-            entries, problems = read_manifest(request.source.path)
+            entries, problems = read_manifest(site, request.source.path)
             lesions = counted(len({(entry.study_key, entry.lesion) for entry in entries}), "lesion")
             yield f"The manifest lists {lesions}. {counted(len(problems), 'row')} would be left out."
-        for scan in (
-            request.scans(connection, site, settings.workspace) if request.source.kind is SourceKind.ARCHIVE else ()
-        ):
+        for scan in request.scans(connection, site, settings.workspace):
             new = 0
             for folder in (folder for folder in scan.changed if not folder.fault):
                 folder_id = connection.scalar(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from db.connection import exclusive
+from db.queries import eligible
 from db.rows import update_by_id
 from db.site import Site
 from db.tables import models
@@ -14,7 +15,7 @@ from orchestrator.cohort import Cohort
 from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import Learner
 from orchestrator.prediction import make_predictions, stored_scores
-from orchestrator.training import LEAST_PATIENTS, eligible
+from orchestrator.training import LEAST_PATIENTS
 from workers.kinds.predict import score
 from workers.learning.statistics import Array, auc, auc_with_interval, resamples, weighted_auc, weighted_brier
 

@@ -4,61 +4,63 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Protocol
 
-from db import jobs
+from db import jobs, nodes
 from db.errors import SetupError
 from db.site import Site
+from orchestrator.settings import Settings
 from workers.gpus import visible_gpus
 from workers.threads import ONE_THREAD
+
+NAMES = "cpu", "gpu"
 
 Announced = list[tuple[int, str]]
 
 
 class Queue(Protocol):
-    def length(self) -> int: ...
-    def publish(self, announced: Announced) -> None: ...
+    def lengths(self) -> dict[int, int]:
+        """For each priority, the messages that a new one would join."""
+
+    def publish(self, priority: int, announced: Announced) -> None: ...
     def close(self) -> None: ...
     def has_hardware(self) -> bool:
         """Whether someone has provided for this queue's work, so that it may be started unasked."""
 
 
 class RedisQueue:
-    def __init__(self, url: str, installation: str, queue: str) -> None:
+    def __init__(self, site: Site, url: str, installation: str, queue: str) -> None:
         from workers.app import make_app
-        from workers.broker import join_broker
+        from workers.broker import Broker
 
-        self._client, self._app = join_broker(url, installation), make_app(url)
-        self._queue = queue
+        self._site, self._broker, self._app, self._queue = site, Broker(url, installation), make_app(url), queue
 
-    def length(self) -> int:
-        return int(self._client.llen(self._queue))
+    def lengths(self) -> dict[int, int]:
+        return self._broker.lengths(self._queue)
 
     def has_hardware(self) -> bool:
-        from workers.broker import has_worker
+        with self._site.engine.connect() as connection:
+            return any(node.role == self._queue and not node.standby for node in nodes.alive(connection))
 
-        return has_worker(self._client, self._queue)
-
-    def publish(self, announced: Announced) -> None:
+    def publish(self, priority: int, announced: Announced) -> None:
         from workers.app import publish
 
-        publish(self._app, announced)
+        publish(self._app, self._queue, priority, announced)
 
     def close(self) -> None:
         self._app.close()
-        self._client.close()
+        self._broker.close()
 
 
 class EmbeddedQueue:
     """Starts its worker when there is first something to do."""
 
     def __init__(self, site: Site, slots: int, queue: str) -> None:
-        self._site, self._slots, self._queue = site, slots, queue
-        self._name = f"run-{queue}-{os.getpid()}@{socket.gethostname()}"
+        self._site, self._node = site, nodes.Node(nodes.own_name(f"run-{queue}"), queue, slots)
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> subprocess.Popen[str]:
@@ -68,20 +70,20 @@ class EmbeddedQueue:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                env=os.environ | (ONE_THREAD if self._queue == "cpu" else {}),
+                env=os.environ | (ONE_THREAD if self._node.role == "cpu" else {}),
                 start_new_session=True,
             )
-            settings = {"site": asdict(self._site), "name": self._name, "slots": self._slots, "queue": self._queue}
+            settings = {"site": asdict(self._site), "node": asdict(self._node)}
             print(json.dumps(settings), file=self._process.stdin, flush=True)
         return self._process
 
     def has_hardware(self) -> bool:
-        return self._queue == "cpu" or bool(visible_gpus())
+        return self._node.role == "cpu" or bool(visible_gpus())
 
-    def length(self) -> int:
-        return self._exchange([]) if self._process else 0
+    def lengths(self) -> dict[int, int]:
+        return dict.fromkeys(jobs.PRIORITIES, self._exchange([]) if self._process else 0)
 
-    def publish(self, announced: Announced) -> None:
+    def publish(self, priority: int, announced: Announced) -> None:
         self._exchange(announced)
 
     def _exchange(self, announced: Announced) -> int:
@@ -98,4 +100,16 @@ class EmbeddedQueue:
             # Nothing needs a gentle end: a result is stored whole or not at all.
             with contextlib.suppress(ProcessLookupError, BrokenPipeError), self._process:
                 os.killpg(self._process.pid, signal.SIGKILL)
-            jobs.release(self._site.engine, self._name)
+            jobs.release(self._site.engine, self._node.name)
+            nodes.leave(self._site.engine, self._node.name)
+
+
+@contextlib.contextmanager
+def open_queues(settings: Settings, site: Site) -> Iterator[dict[str, Queue]]:
+    installation, url = site.join(), settings.broker_url
+    with contextlib.ExitStack() as stack:
+        queues: dict[str, Queue] = {}
+        for name in NAMES:
+            queue = RedisQueue(site, url, installation, name) if url else EmbeddedQueue(site, settings.slot_count, name)
+            queues[name] = stack.enter_context(contextlib.closing(queue))
+        yield queues

@@ -8,16 +8,16 @@ from sqlalchemy import Connection
 from db import jobs
 from db.problems import Problem, link_to_study
 from db.rows import digest
+from orchestrator.dispatch import Dispatcher
 from orchestrator.intake.catalogue import Stack, Study
 from orchestrator.intake.placing import Drawn, Placing, Surveyed
 from workers import fingerprints
 from workers.imaging.phases import CLEAREST_FIRST, MODELLED
 from workers.imaging.roles import Role
-from workers.kinds import QUEUES
 
 
 def plan_segmentation(
-    connection: Connection, catalogue: list[Study], placing: Placing, command: list[str]
+    connection: Connection, dispatcher: Dispatcher, catalogue: list[Study], placing: Placing, command: list[str]
 ) -> dict[Stack, int]:
     """Returns the job of each stack: the clearest named phase of each such study."""
     outlined = {drawn.stack.study for drawn in placing.drawn}
@@ -28,7 +28,7 @@ def plan_segmentation(
     # A change to a script that the command names is a change of method.
     method = command, [fingerprints.stamp(Path(part)) for part in command if os.path.isfile(part)]  # noqa: PTH113
     plans = [jobs.Plan(digest("segment", method, stack.content), {"stack": stack.id}) for stack in stacks]
-    ids = jobs.plan(connection, "segment", QUEUES["segment"], plans)
+    ids = dispatcher.plan(connection, "segment", plans)
     jobs.supersede(connection, "segment", ids)
     return dict(zip(stacks, ids, strict=True))
 

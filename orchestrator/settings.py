@@ -1,12 +1,13 @@
 """Settings: from options, then HEPAFLOW_* variables, then hepaflow.toml in the workspace."""
 
+import fcntl
 import json
 import os
 import re
 import shlex
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +16,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
     field_validator,
     model_validator,
@@ -27,6 +29,8 @@ from db.words import ModelKind
 from workers.vision.catalogue import BACKBONES
 
 DEFAULT_WORKSPACE = Path("hepaflow-workspace")
+PRIVATE_BROKER = "passwords/broker-url"
+"""In the workspace. `hepaflow up` holds a lock on it for as long as its Redis is meant to run."""
 
 _PREFIX = "HEPAFLOW_"
 _EXTRA = "Extra inputs are not permitted"
@@ -39,6 +43,7 @@ def _in_order(window: tuple[float, float]) -> tuple[float, float]:
 
 
 Window = Annotated[tuple[float, float], AfterValidator(_in_order)]
+Port = Annotated[int, Field(ge=1, le=65535)]
 LIVER_WINDOW = -50.0, 250.0
 
 
@@ -91,6 +96,11 @@ class Settings(BaseSettings):
     cnn: CNNSettings = CNNSettings()
     detector: DetectorSettings = DetectorSettings()
     weights: Path | None = None
+    job_seconds: PositiveFloat = 7200
+    job_gigabytes: PositiveFloat | None = None
+    flower_host: str = "127.0.0.1"
+    flower_port: Port = 5555
+    flower_password: Annotated[str, Field(min_length=8)] | None = Field(None, repr=False)
 
     @field_validator("models", mode="before")
     @classmethod
@@ -117,6 +127,20 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return init_settings, env_settings, InitSettingsSource(settings_cls, _from_file(init_settings()["workspace"]))
 
+    def with_values(self, values: dict[str, Any]) -> "Settings":
+        """From plain data, such as another node has stored."""
+        types = get_type_hints(Settings)
+        return self.model_copy(update={name: TypeAdapter(types[name]).validate_python(values[name]) for name in values})
+
+    def needed_broker(self, who: str) -> str:
+        if not self.broker_url:
+            raise SetupError(f"{who} needs HEPAFLOW_BROKER_URL. On one machine, `hepaflow up` starts everything.")
+        return self.broker_url
+
+    @property
+    def flower_address(self) -> str:
+        return f"http://{f'[{self.flower_host}]' if ':' in self.flower_host else self.flower_host}:{self.flower_port}"
+
     @property
     def slot_count(self) -> int:
         return self.slots or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
@@ -129,7 +153,7 @@ def load_settings(workspace: Path | None, **options: Any) -> Settings:
             raise SetupError(f"{variable} is not a setting. The settings are: {', '.join(Settings.model_fields)}.")
     folder = (workspace or Path(os.environ.get(f"{_PREFIX}WORKSPACE") or DEFAULT_WORKSPACE)).absolute()
     try:
-        return Settings(workspace=folder, **{name: value for name, value in options.items() if value is not None})
+        settings = Settings(workspace=folder, **{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
         # Without the values, which may hold a password.
         faults = (
@@ -139,6 +163,18 @@ def load_settings(workspace: Path | None, **options: Any) -> Settings:
         raise SetupError(f"The settings are not valid. {'; '.join(faults)}.") from None
     except SettingsError as error:
         raise SetupError(f"The settings are not valid: {error}. Write lists and tables as JSON.") from None
+    settings.broker_url = settings.broker_url or _private_broker(folder / PRIVATE_BROKER)
+    return settings
+
+
+def _private_broker(note: Path) -> str | None:
+    if note.is_file():
+        with note.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return file.read()
+    return None
 
 
 def _from_file(workspace: Path) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from typing import Any
 
 from sqlalchemy import Connection, distinct, func, select, union
 
-from db import tables
+from db import nodes, runs, tables
 from db.connection import Now
 from db.jobs import OPEN
-from db.queries import LIVE_FEATURES, LIVE_OUTLINES, SCANNED, listed_problems
+from db.queries import LIVE_FEATURES, LIVE_OUTLINES, SCANNED, champions, listed_problems
 from db.tables import files, jobs, outlines, predictions, stacks, studies
-from db.words import State
-from orchestrator.training import champions
+from db.words import Command, State
+from orchestrator.progress import counted
 from workers.kinds import TRAINING
 
 _RECENT_SECONDS = 60
@@ -53,13 +53,19 @@ def status(connection: Connection) -> dict[str, Any]:
         select(jobs.c.kind, jobs.c.state, func.count()).group_by(jobs.c.kind, jobs.c.state)
     ):
         by_kind.setdefault(kind, {})[state] = count
+    alive, queues = nodes.alive(connection), tally(jobs.c.queue, jobs.c.state == State.QUEUED)
+    busy = tally(jobs.c.worker, jobs.c.state == State.RUNNING, jobs.c.lease_until > Now())
     return {
         "counts": stage_counts(connection),
         "files": file_counts(connection),
         "splits": tally(tables.splits.c.split),
         "jobs": by_kind,
-        "queues": tally(jobs.c.queue, jobs.c.state == State.QUEUED),
-        "workers": tally(jobs.c.worker, jobs.c.state == State.RUNNING, jobs.c.lease_until > Now()),
+        "queues": queues,
+        "workers": {
+            n.name: {"slots": n.slots, "busy": busy.get(n.name, 0)} for n in alive if n.role != nodes.SCHEDULER
+        },
+        "schedulers": [node.name for node in alive if node.role == nodes.SCHEDULER],
+        "warnings": list(_warnings(connection, alive, queues)),
         "training": [{"job": job_id, **progress} for job_id, progress in connection.execute(training) if progress],
         "problems": tally(listed_problems().subquery().c.code),
         "champions": [
@@ -68,6 +74,17 @@ def status(connection: Connection) -> dict[str, Any]:
         ],
         "seconds_left": _seconds_left(connection),
     }
+
+
+def _warnings(connection: Connection, alive: list[Any], queues: dict[str, int]) -> Iterator[str]:
+    roles = {node.role for node in alive}
+    for queue in sorted(queues.keys() - roles):
+        remedy = f"Start `hepaflow worker {queue}`, or on one machine run the same command again."
+        yield f"The {queue} queue has {counted(queues[queue], 'job')} and no worker. {remedy}"
+    yield from (f"Worker {node.name} hands its jobs back. {node.fault}" for node in alive if node.fault)
+    left = select(tables.runs.c.id).where(runs.ORPHANED, tables.runs.c.command != Command.OTHER)
+    for run_id in () if nodes.SCHEDULER in roles else connection.scalars(left):
+        yield f"Run {run_id} was interrupted, and no scheduler carries it on. Start one, or run it again."
 
 
 def _seconds_left(connection: Connection) -> int | None:
@@ -93,7 +110,9 @@ def status_lines(facts: dict[str, Any]) -> Iterator[str]:
     for kind, states in facts["jobs"].items():
         yield f"Jobs to {kind}: {listed(states)}"
     yield f"Waiting, by queue: {listed(facts['queues'])}"
-    yield f"Running, by worker: {listed(facts['workers'])}"
+    workers = (f"{name} ({own['busy']} of {own['slots']} busy)" for name, own in facts["workers"].items())
+    yield f"Workers: {', '.join(workers) or 'none'}"
+    yield f"Schedulers: {', '.join(facts['schedulers']) or 'none'}"
     for each in facts["training"]:
         where = ", ".join(f"{name} {round(value, 3)}" for name, value in each.items() if name != "seconds_left")
         yield f"Training: {where}, about {timedelta(seconds=each['seconds_left'])} left"
@@ -103,3 +122,4 @@ def status_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield f"Champion: {model['model']} version {model['version']}, {model['phases']}{mark}"
     if (left := facts["seconds_left"]) != 0:
         yield f"Time left: {'unknown, since no job has ended lately' if left is None else timedelta(seconds=left)}"
+    yield from (f"Warning: {text}" for text in facts["warnings"])

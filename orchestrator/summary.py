@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection, func, select
 
-from db.queries import listed_problems
+from db.queries import champions, listed_problems
 from db.tables import findings, jobs, models, predictions
 from db.words import ModelKind, Split, State
 from orchestrator.cohort import Lesion, load_cohort
@@ -14,7 +14,6 @@ from orchestrator.promotion import Evidence
 from orchestrator.scans import Scan, load_scans
 from orchestrator.settings import DEFAULT_WORKSPACE, Settings
 from orchestrator.status import file_counts, stage_counts
-from orchestrator.training import champions
 from workers.learning.statistics import Estimate, auc_with_interval
 
 # The reasons for other codes may quote a cell, a segment or a file name, so the summary gives only their remedies.

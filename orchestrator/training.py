@@ -1,41 +1,27 @@
 """Planning a model for each set of phases that has enough patients."""
 
 from itertools import combinations
-from typing import Any
 
-from sqlalchemy import Connection, Row, Select
+from sqlalchemy import literal
 
 from db import jobs
 from db.connection import exclusive
 from db.problems import Problem, replace_problems
+from db.queries import champions
 from db.rows import digest, setting
 from db.site import Site
-from db.tables import models
-from db.words import ModelKind, Split, Standing, Task
+from db.words import Split, Task
 from orchestrator.cohort import Cohort, Lesion, patients_by_class
+from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import Learner
+from workers import versions
 from workers.imaging.phases import MODELLED
-from workers.kinds import QUEUES
 
 LEAST_PATIENTS = 10
 """Of each class: in `train` to fit a model, and in `validation` to judge one."""
 
-_METHOD_VERSION = 1
 
-
-def eligible(connection: Connection, *kinds: ModelKind) -> Select[Any]:
-    """The models for the workspace's recipe, and the detectors, which have none. With no `kinds`, of all."""
-    recipe = (models.c.recipe_id == setting(connection, "recipe")) | models.c.recipe_id.is_(None)
-    return models.select().where(recipe, models.c.kind.in_(kinds or list(ModelKind)))
-
-
-def champions(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
-    """The best of each kind comes first."""
-    query = eligible(connection, *kinds).where(models.c.standing == Standing.CHAMPION)
-    return list(connection.execute(query.order_by(models.c.kind.desc(), models.c.cv_auc.desc(), models.c.phases)))
-
-
-def plan_training(site: Site, learner: Learner, cohort: Cohort, challenge: bool) -> None:
+def train_learner(site: Site, dispatcher: Dispatcher, learner: Learner, cohort: Cohort, challenge: bool) -> None:
     """Without `challenge`, only the sets that have no champion are trained."""
     with site.engine.connect() as connection:
         recipe_id, served = setting(connection, "recipe"), {row.phases for row in champions(connection, learner.kind)}
@@ -59,15 +45,13 @@ def plan_training(site: Site, learner: Learner, cohort: Cohort, challenge: bool)
                 payload = common | {"phases": phases, "lesions": listed}
                 # New validation patients are new evidence, so they too bring a new challenger. The job never sees them.
                 judges = [(each.label, each.vectors_in(phases)) for each in cohort.labelled(Split.VALIDATION, phases)]
-                plans.append(jobs.Plan(digest(learner.training, _METHOD_VERSION, payload, judges), payload))
+                plans.append(jobs.Plan(digest(learner.training, versions.LEARNING, payload, judges), payload))
 
     with exclusive(site.engine) as connection:
-        job_ids = jobs.plan(connection, learner.training, QUEUES[learner.training], plans)
-        if challenge or not served:
-            jobs.supersede(connection, learner.training, job_ids)
         best = max(map(patients_by_class, taught.values()), key=sorted, default=(0, 0))
         lacking = cohort.lesions and min(best) < LEAST_PATIENTS and (challenge or not served)
         replace_problems(connection, "training", [_too_few(*best)] if lacking else [])
+    dispatcher.work(learner.training, f"Training the {learner.kind.upper()}", plans, literal(challenge or not served))
 
 
 def _enough(members: list[Lesion]) -> bool:

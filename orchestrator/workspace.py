@@ -7,6 +7,7 @@ from db import schema
 from db.errors import SetupError
 from db.site import Site
 from orchestrator.settings import Settings
+from workers import versions
 
 _DATABASE = "hepaflow.sqlite"
 
@@ -15,30 +16,34 @@ def exists(settings: Settings) -> bool:
     return bool(settings.database_url) or (settings.workspace / _DATABASE).exists()
 
 
-def open_site(settings: Settings, create: bool = False) -> Site:
-    """Without `create`, an empty workspace is taken for a mistake."""
-    file = settings.workspace / _DATABASE
-    if create:
-        _make_private(settings.workspace)
+def site_of(settings: Settings) -> Site:
     if not exists(settings):
-        if not create:
-            raise SetupError(
-                f"{settings.workspace} holds no workspace. Start with `hepaflow run`, or give --workspace."
-            )
-        file.touch(mode=0o600)
+        raise SetupError(f"{settings.workspace} holds no workspace. Start with `hepaflow run`, or give --workspace.")
+    file = str(settings.workspace / _DATABASE).replace("%", "%25").replace("?", "%3F")
     store = (settings.store or settings.workspace / "store").absolute()
-    site = Site(
-        settings.database_url or f"sqlite:///{str(file).replace('%', '%25').replace('?', '%3F')}",
-        str(store),
-        settings.roots,
-        settings.segmenter,
-        settings.segmenter_seconds,
-    )
-    schema.upgrade(site.engine)
+    shared = settings.model_dump(include={"roots", "segmenter", "segmenter_seconds", "job_seconds", "job_gigabytes"})
+    return Site(settings.database_url or f"sqlite:///{file}", str(store), **shared)
+
+
+def open_site(settings: Settings, create: bool = False, migrate: bool = True) -> Site:
+    """Without `create`, an empty workspace is taken for a mistake.
+
+    A migration stops the older workers, so only a command that may `create` a shared database also migrates one.
+    """
+    if create:
+        make_private(settings.workspace)
+        if not exists(settings):
+            (settings.workspace / _DATABASE).touch(mode=0o600)
+    site = site_of(settings)
+    with site.engine.connect() as connection:
+        if not (migrate and (create or not settings.database_url)) and (not create or schema.revision(connection)):
+            schema.check(connection, versions.METHODS)
+            return site
+    schema.upgrade(site.engine, versions.METHODS)
     return site
 
 
-def _make_private(folder: Path) -> None:
+def make_private(folder: Path) -> None:
     """A folder that holds other things keeps its mode. The database and the store in it are private anyway."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.stat().st_uid == os.getuid() and {entry.name for entry in folder.iterdir()} <= {"hepaflow.toml"}:

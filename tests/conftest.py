@@ -1,17 +1,14 @@
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
-import uuid
-
-import psycopg
 import pytest
-import redis
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
+from db import schema
+from db.site import Site
+from tests.clusters import Cluster
 from tests.public import DATA
-from tests.users import Hepaflow, wait_until
+from tests.servers import PostgreSQL, Redis, program
+from tests.users import Hepaflow
+from workers import versions
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -29,72 +26,37 @@ def hepaflow(tmp_path):
         yield command
 
 
-def program(name):
-    return shutil.which(name) or pytest.fail(f"{name} is not on the PATH. `make test` fetches it.")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @pytest.fixture
-def broker_url(tmp_path):
-    port, password = free_port(), uuid.uuid4().hex
-    options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", password]
-    url = f"redis://:{password}@127.0.0.1:{port}/0"
-    with subprocess.Popen([program("redis-server"), *options], cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
-        try:
-            with redis.Redis.from_url(url) as client:
-                wait_until(client.ping, ignoring=redis.ConnectionError)
-            yield url
-        finally:
-            server.kill()
+def redis():
+    with Redis() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
 def postgresql():
-    folder, port, password = tempfile.mkdtemp(prefix="hepaflow-postgresql-"), free_port(), uuid.uuid4().hex
-    owner = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root.
-    if owner:
-        shutil.chown(folder, "nobody")
-
-    def run(name, *arguments, **options):
-        command = [program(name), "-D", f"{folder}/data", *arguments]
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL, **owner, **options)
-
-    subprocess.run(
-        ["tee", "password"], cwd=folder, input=password.encode(), stdout=subprocess.DEVNULL, check=True, **owner
-    )
-    run("initdb", "-U", "hepaflow", "-E", "UTF8", "-A", "scram-sha-256", "--pwfile=password", "--no-sync")
-    run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F")
-    yield f"postgresql://hepaflow:{password}@127.0.0.1:{port}"
-    run("pg_ctl", "stop", "-m", "immediate")
-    shutil.rmtree(folder)
+    with PostgreSQL() as server:
+        yield server
 
 
 @pytest.fixture
-def database_url(postgresql):
-    name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(f"{postgresql}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f"{postgresql}/{name}"
+def cluster(tmp_path, postgresql, redis):
+    with Cluster(tmp_path, postgresql, redis) as started:
+        yield started
 
 
 @pytest.fixture
-def cluster(tmp_path, database_url, broker_url):
-    urls = {"database_url": database_url, "broker_url": broker_url}
-    with Hepaflow(tmp_path / "orchestrator", store=tmp_path / "store", **urls) as command:
-        yield command
+def browser():
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def site(request, tmp_path):
-    from db.site import Site
-
-    url = request.getfixturevalue("database_url") if request.param == "postgresql" else f"sqlite:///{tmp_path}/db"
+    shared = request.param == "postgresql"
+    url = request.getfixturevalue("postgresql").new_database() if shared else f"sqlite:///{tmp_path}/db"
     site = Site(url, str(tmp_path / "store"))
+    schema.upgrade(site.engine, versions.METHODS)
     site.join()
     yield site
     site.engine.dispose()

@@ -27,21 +27,25 @@ class Hepaflow(contextlib.ExitStack):
         self.set(workspace=workspace, **settings)
 
     def set(self, **settings):
-        self.env |= {f"HEPAFLOW_{name.upper()}": str(value) for name, value in settings.items()}
+        self.env |= _variables(settings)
 
-    def __call__(self, *arguments, ok=True):
+    def __call__(self, *arguments, ok=True, **settings):
         result = subprocess.run(
-            [COMMAND, *map(str, arguments)], env=self.env, capture_output=True, text=True, timeout=300
+            [COMMAND, *map(str, arguments)],
+            env=self.env | _variables(settings),
+            capture_output=True,
+            text=True,
+            timeout=300,
         )
         assert "Traceback" not in result.stderr, result.stderr
         assert (result.returncode == 0) == ok, result.stderr
         return result
 
-    def start(self, *arguments, log=os.devnull):
+    def start(self, *arguments, log=os.devnull, command=(COMMAND,), **settings):
         with Path(log).open("w") as output:
             process = subprocess.Popen(
-                [COMMAND, *map(str, arguments)],
-                env=self.env,
+                [*command, *map(str, arguments)],
+                env=self.env | _variables(settings),
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
@@ -72,6 +76,10 @@ class Hepaflow(contextlib.ExitStack):
 
     def problems(self):
         return Counter(row["code"] for row in self.export("problems"))
+
+
+def _variables(settings):
+    return {f"HEPAFLOW_{name.upper()}": str(value) for name, value in settings.items()}
 
 
 def features_of(row):

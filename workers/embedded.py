@@ -17,6 +17,7 @@ from celery.exceptions import SecurityWarning
 from celery.signals import worker_ready
 from celery.worker import state
 
+from db.nodes import Node
 from db.site import Site
 from workers.app import MEMORY, make_app, publish
 from workers.worker import serve
@@ -26,7 +27,7 @@ def _relay(app: Celery, queue: str, requests: TextIO, replies: TextIO, ready: th
     try:
         for line in requests:
             ready.wait()
-            publish(app, json.loads(line))
+            publish(app, queue, 0, json.loads(line))
             with app.connection_for_read() as connection:
                 unread = connection.default_channel.queue_declare(queue).message_count
             print(unread + len(state.reserved_requests) - len(state.active_requests), file=replies, flush=True)
@@ -42,10 +43,10 @@ def main() -> None:
         os.register_at_fork(after_in_child=partial(os.dup2, 2, pipe.fileno()))
     warnings.simplefilter("ignore", SecurityWarning)  # About running as root, which is `run`'s user's choice.
     settings = json.loads(requests.readline())
-    app, ready = make_app(MEMORY), threading.Event()
+    app, node, ready = make_app(MEMORY), Node(**settings["node"]), threading.Event()
     worker_ready.connect(lambda **_: ready.set(), weak=False)
-    threading.Thread(target=_relay, args=(app, settings["queue"], requests, replies, ready), daemon=True).start()
-    serve(app, Site(**settings["site"]), settings["queue"], settings["name"], settings["slots"], quiet=True)
+    threading.Thread(target=_relay, args=(app, node.role, requests, replies, ready), daemon=True).start()
+    serve(app, Site(**settings["site"]), node, quiet=True)
 
 
 if __name__ == "__main__":

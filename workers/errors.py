@@ -24,3 +24,7 @@ class PassingError(RuntimeError):
 
 class GivingWay(Exception):
     """A job has saved its state, and asks to go on later."""
+
+
+class JobFailed(Exception):
+    """Shows an attempt as failed in Flower. Its text names no path and no patient."""

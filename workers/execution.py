@@ -1,75 +1,89 @@
-"""One attempt at a job: claim it, keep its lease, and end it one way or another."""
+"""One attempt at a job: claim it, and end it one way or another."""
 
 import logging
-import threading
+import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy.exc import OperationalError
-
-from db import jobs
-from db.errors import SetupError
+from db import jobs, nodes
+from db.errors import NodeError, SetupError
+from db.outages import outage, patiently
 from db.site import Site
-from workers.errors import GivingWay, InputError, PassingError
+from workers import slots, versions
+from workers.errors import GivingWay, InputError, JobFailed, PassingError
 
 logger = logging.getLogger("hepaflow")
 
+_REST_SECONDS = 5
+"""A node that cannot work keeps its slot this long after handing a job back, so that it does not drain the queue."""
+
 
 def execute(site: Site, job_id: int, worker: str) -> str:
-    """Returns how it went, in a word. No exception's text leaves here, since it may name a patient."""
+    """Says how it went, or raises JobFailed. No other exception's text leaves here, since it may name a patient."""
     try:
-        job = jobs.claim(site.engine, job_id, worker)
+        job = _patiently(jobs.claim, site.engine, job_id, worker, versions.METHODS)
         if job is None:
             return "skipped"
-        with _lease_kept(site, job):
-            return _attempt(site, job)
-    except OperationalError:
-        logger.warning("Job %d: the database is out of reach. The job will be announced again.", job_id)
-        return "postponed"
+        slots.hold(job)
+        return _attempt(site, job, worker)
+    except JobFailed:
+        raise
+    except Exception as error:  # The lease will run out.
+        raise JobFailed(safe_text(error)) from None
+    finally:
+        slots.clear()
 
 
-def _attempt(site: Site, job: jobs.Job) -> str:
+def _attempt(site: Site, job: jobs.Job, worker: str) -> str:
+    site.opened.clear()
     try:
-        store = import_module(f"workers.kinds.{job.kind}").run(site, job)
-        return "done" if jobs.finish(site.engine, job, store) else "superseded"
+        return _carry_out(site, job)
     except GivingWay:
-        jobs.give_way(site.engine, job)
+        _patiently(jobs.give_way, site.engine, job)
         return "gave way"
     except InputError as error:
-        jobs.reject(site.engine, job, error)
-        return "rejected"
+        _patiently(jobs.reject, site.engine, job, error)
+        reason = f"Its input is refused: {error.code}."
+    except NodeError as error:
+        _patiently(nodes.complain, site.engine, worker, reason := str(error))
+        _patiently(jobs.hand_back, site.engine, job, reason)
+        slots.clear()
+        time.sleep(_REST_SECONDS)
     except Exception as error:
-        reason = _safe_text(error)
-        logger.warning("Job %d (%s), attempt %d: %s", job.id, job.kind, job.attempt, reason)
-        jobs.fail(site.engine, job, reason)
-        return "failed"
+        reason = outage(error) or safe_text(error)
+        _patiently(jobs.hand_back if outage(error) else jobs.fail, site.engine, job, reason)
+    logger.warning("Job %d (%s), attempt %d: %s", job.id, job.kind, job.attempt, reason)
+    raise JobFailed(reason) from None
 
 
-def _safe_text(error: Exception) -> str:
+def _carry_out(site: Site, job: jobs.Job) -> str:
+    try:
+        store = import_module(f"workers.kinds.{job.kind}").run(site, job)
+    except Exception:
+        # Neither the job nor its input is to blame if this node is blind.
+        site.store.check()
+        for source_id in sorted(site.opened):
+            site.check_source(source_id)
+        raise
+    return "done" if _patiently(jobs.finish, site.engine, job, store) else "superseded"
+
+
+def _patiently(action: Callable[..., Any], *arguments: Any) -> Any:
+    def cause(error: BaseException) -> str | None:
+        slots.progressed()  # An outage does not count towards the time limit.
+        return outage(error)
+
+    return patiently(partial(action, *arguments), logger.warning, cause)
+
+
+def safe_text(error: Exception) -> str:
     if isinstance(error, PassingError | SetupError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}. Check that the worker can reach the source and the store."
+        return f"{error.strerror}. Check that the node can reach the source and the store."
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     return f"{type(error).__name__} at {', '.join(f'{Path(frame.filename).name}:{frame.lineno}' for frame in frames)}."
-
-
-@contextmanager
-def _lease_kept(site: Site, job: jobs.Job) -> Iterator[None]:
-    ended = threading.Event()
-
-    def keep() -> None:
-        while not ended.wait(jobs.LEASE_SECONDS / 5):
-            try:
-                jobs.renew(site.engine, job)
-            except OperationalError:
-                logger.warning("Job %d: its lease could not be renewed.", job.id)
-
-    threading.Thread(target=keep, daemon=True).start()
-    try:
-        yield
-    finally:
-        ended.set()

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from db import jobs
 from db.site import Site
-from db.store import write_atomically
+from workers import slots
 from workers.errors import GivingWay
 from workers.kinds import INFERENCE
 
@@ -32,10 +32,12 @@ def trained(site: Site, job: jobs.Job, training: Resumable) -> Iterator[None]:
         logging.getLogger("hepaflow").info("Job %d goes on with about %d epochs left.", job.id, training.epochs_left)
     began = saved = time.monotonic()
     for count, progress in enumerate(training.epochs(), 1):
+        slots.progressed()
         if (now := time.monotonic()) - saved >= _LEAST_SECONDS:
-            write_atomically(checkpoint, training.checkpoint())
+            site.store.write(checkpoint, training.checkpoint())
             shown = progress | {"seconds_left": round(training.epochs_left * (now - began) / count)}
-            if not jobs.report(site.engine, job, shown) or jobs.any_waiting(site.engine, INFERENCE, _LEAST_SECONDS):
+            wanted = jobs.report(site.engine, job, shown) and not slots.is_draining()
+            if not wanted or jobs.any_waiting(site.engine, INFERENCE, _LEAST_SECONDS):
                 raise GivingWay
             saved = time.monotonic()
     yield

@@ -1,62 +1,100 @@
 """A prefork Celery worker for one queue."""
 
+import multiprocessing
 import os
+import signal
 import sys
+import threading
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from multiprocessing.connection import wait
+from typing import Any
 
 from billiard.process import current_process
 from celery import Celery
-from celery.signals import worker_process_init
+from celery.signals import worker_process_init, worker_shutting_down
+from celery.worker.request import Request
 
+from db.nodes import Node
 from db.site import Site
+from workers import slots
 from workers.app import task_name
+from workers.errors import JobFailed
 from workers.execution import execute
 from workers.gpus import visible_gpus
 from workers.kinds import QUEUES
+from workers.warden import Warden
 
 
-def serve(app: Celery, site: Site, queue: str, name: str, slots: int, quiet: bool) -> int:
+class _Discreet(Request):  # type: ignore[misc]
+    def send_event(self, type: str, **fields: Any) -> None:
+        """Without a traceback, which would put this node's paths into Redis and Flower."""
+        super().send_event(type, **fields | ({"traceback": ""} if "traceback" in fields else {}))
+
+
+def serve(app: Celery, site: Site, node: Node, quiet: bool) -> int:
     """Work until stopped. This process must hold no database connection, since its children are forked.
 
-    `slots` is for the CPU queue. The other has one for each GPU.
+    The node's slots are for the CPU queue. The other has one for each GPU.
     """
+    gpus = visible_gpus() if node.role == "gpu" else []
+    if node.role == "gpu":
+        node = replace(node, slots=len(gpus) or 1, standby=node.standby and not gpus)
+        if not gpus and not node.standby:
+            print("No GPU is visible, so the networks run on the CPU.", file=sys.stderr, flush=True)
+    board = slots.Board(node.slots)
+    warden = multiprocessing.get_context("fork").Process(target=Warden(replace(site, for_worker=True), node, board).run)
+    warden.start()
+    threading.Thread(target=_die_with, args=(warden.sentinel, board), daemon=True).start()
 
+    def begin(**_: object) -> None:
+        slots.occupy(board, index := current_process().index)
+        if gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpus[index]
+
+    worker_process_init.connect(begin, weak=False)
+    worker_shutting_down.connect(lambda **_: setattr(board.draining, "value", True), weak=False)
+    try:
+        _register(app, site, node)
+        worker = app.Worker(
+            hostname=node.name,
+            queues=[node.role],
+            pool="prefork",
+            concurrency=node.slots,
+            loglevel="CRITICAL" if quiet else "INFO",
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=quiet,
+        )
+        worker.start()
+    finally:
+        board.draining.value = board.stopped.value = True
+        warden.join()
+    return int(worker.exitcode or board.refused.value)
+
+
+def _register(app: Celery, site: Site, node: Node) -> None:
     @cache
     def own_site() -> Site:
-        return replace(site)
+        return replace(site, for_worker=True)
 
     def work(job_id: int) -> str:
-        return execute(own_site(), job_id, name)
+        return execute(own_site(), job_id, node.name)
 
-    kinds = [kind for kind, its_queue in QUEUES.items() if its_queue == queue]
+    kinds = [kind for kind, queue in QUEUES.items() if queue == node.role]
     for kind in kinds:
-        app.task(work, name=task_name(kind), shared=False, lazy=False)
-    if queue == "cpu":
+        app.task(work, name=task_name(kind), shared=False, lazy=False, throws=(JobFailed,), Request=_Discreet)
+    if node.role == "cpu":
         # Loaded before the fork, so that the children share the kernels.
         for kind in kinds:
             import_module(f"workers.kinds.{kind}")
         import_module("workers.radiomics.engine").preload()
-    elif gpus := visible_gpus():
-        slots = len(gpus)
-        worker_process_init.connect(
-            lambda **_: os.environ.update(CUDA_VISIBLE_DEVICES=gpus[current_process().index]), weak=False
-        )
-    else:
-        print("No GPU is visible, so the networks run on the CPU.", file=sys.stderr, flush=True)
-        slots = 1
 
-    worker = app.Worker(
-        hostname=name,
-        queues=[queue],
-        pool="prefork",
-        concurrency=slots,
-        loglevel="ERROR" if quiet else "INFO",
-        quiet=quiet,
-        without_gossip=True,
-        without_mingle=True,
-        without_heartbeat=quiet,
-    )
-    worker.start()
-    return int(worker.exitcode or 0)
+
+def _die_with(warden: int, board: slots.Board) -> None:
+    wait([warden])
+    if not board.stopped.value:
+        print("hepaflow: The worker's warden died, so the worker stops.", file=sys.stderr, flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -1,8 +1,12 @@
 """Taking an archive in: from its files to stacks with phases, and lesions with outlines."""
 
+from functools import partial
+
+from sqlalchemy import Connection
+
 from db import jobs
 from db.connection import exclusive
-from db.problems import replace_problems
+from db.problems import Problem, replace_problems
 from db.site import Site
 from db.words import SourceKind
 from orchestrator.dispatch import Dispatcher
@@ -12,43 +16,61 @@ from orchestrator.intake.matching import Matcher
 from orchestrator.intake.outlining import store_outlines
 from orchestrator.intake.phase_rules import load_rules, name_phases, store_rules
 from orchestrator.intake.placing import place
+from orchestrator.intake.request import Request
 from orchestrator.intake.scan import Scan, plan_assembly, plan_indexing, settle
 from orchestrator.intake.sheets import Row
 from orchestrator.intake.sources import Source
 from orchestrator.segmentation import add_automatic, plan_segmentation
 
 
-def index(site: Site, dispatcher: Dispatcher, scans: list[Scan]) -> None:
-    for scan in scans:
-        plan_indexing(site, scan)
-    dispatcher.drain("index", "Reading headers")
-    with exclusive(site.engine) as connection:
-        plan_assembly(connection)
-    dispatcher.drain("assemble", "Sorting slices into stacks")
+def index(site: Site, dispatcher: Dispatcher, request: Request, scans: list[Scan]) -> None:
+    def plan(connection: Connection) -> list[int]:
+        planned = [(scan.source, plan_indexing(connection, site, dispatcher, scan)) for scan in scans]
+        asked_for = (ids for source, ids in planned if source.kind is SourceKind.ARCHIVE or request.covers(source.path))
+        return [job_id for ids in asked_for for job_id in ids]
+
+    dispatcher.complete("index", "Reading headers", plan)
+    sort = partial(plan_assembly, dispatcher=dispatcher, source_ids=[scan.source.id for scan in scans])
+    dispatcher.complete("assemble", "Sorting slices into stacks", sort)
     with exclusive(site.engine) as connection:
         for scan in scans:
             settle(connection, scan)
 
 
-def outline(site: Site, dispatcher: Dispatcher, sheets: dict[Source, list[Row]], label: int | None) -> None:
-    """Over all the workspace's archives, since one sheet or masks folder may speak of any."""
-    with exclusive(site.engine) as connection:
+def outline(
+    site: Site, dispatcher: Dispatcher, request: Request, sheets: dict[Source, list[Row]], label: int | None
+) -> None:
+    """Over all the workspace's archives, since one sheet or masks folder may speak of any.
+
+    What is stored was read in the same transaction, so that it undoes nothing that another run has stored meanwhile.
+    """
+    tables = {source: rows for source, rows in sheets.items() if source.kind is SourceKind.MASK_TABLE}
+    phases = [rows for source, rows in sheets.items() if source.kind is SourceKind.PHASES]
+
+    def advance(connection: Connection) -> tuple[str, str, list[int]] | None:
+        """The jobs to wait for, or None once all is stored."""
+        alone, problems = dispatcher.is_alone(connection), list[Problem]()
+        plan_surveys(connection, dispatcher, masks := list_masks(connection, site, tables, problems))
+        own = (m.job_id for m in masks if alone or request.covers(m.full_path) or request.covers(m.source.path))
+        if waiting := jobs.unsettled(connection, own):
+            return "survey", "Reading masks", waiting
         catalogue = load_catalogue(connection)
-        phases = [rows for source, rows in sheets.items() if source.kind is SourceKind.PHASES]
-        problems = store_rules(connection, phases, catalogue) if phases else []
+        problems += store_rules(connection, phases, catalogue) if phases else []
         name_phases(catalogue, load_rules(connection))
-        tables = {source: rows for source, rows in sheets.items() if source.kind is SourceKind.MASK_TABLE}
-        masks = list_masks(connection, site, tables, problems)
-        plan_surveys(connection, masks)
-    dispatcher.drain("survey", "Reading masks")
-    with exclusive(site.engine) as connection:
-        placing = place(
-            masks, jobs.results(connection, (mask.job_id for mask in masks)), Matcher(connection, catalogue), label
-        )
-        planned = plan_segmentation(connection, catalogue, placing, site.segmenter)
-    dispatcher.drain("segment", "Segmenting")
-    with exclusive(site.engine) as connection:
+        surveys = jobs.results(connection, (mask.job_id for mask in masks))
+        placing = place(masks, surveys, Matcher(connection, catalogue), label)
+        planned = plan_segmentation(connection, dispatcher, catalogue, placing, site.segmenter)
+        own = (job_id for stack, job_id in planned.items() if alone or request.covers(stack.folder))
+        if waiting := jobs.unsettled(connection, own):
+            return "segment", "Segmenting", waiting
         add_automatic(connection, planned, placing)
         store_outlines(connection, catalogue, placing)
         store_outcomes(connection, placing.outcomes)
         replace_problems(connection, "outlines", problems + placing.problems)
+        return None
+
+    while True:
+        with exclusive(site.engine) as connection:
+            if (waiting := advance(connection)) is None:
+                return
+        dispatcher.drain(*waiting)

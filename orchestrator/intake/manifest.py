@@ -12,12 +12,11 @@ from db.connection import exclusive
 from db.problems import Problem, replace_problems
 from db.rows import digest, mark_missing, sync, update_by_id
 from db.site import Site
-from db.words import SourceKind
 from orchestrator.intake import cells
 from orchestrator.intake.contents import contents
 from orchestrator.intake.labelling import Labelling, Statement, store_statements
 from orchestrator.intake.sheets import Columns, Row, read_sheet
-from orchestrator.intake.sources import remember_source
+from orchestrator.intake.sources import Source, remember_source
 from workers.errors import InputError
 from workers.imaging.phases import Phase
 
@@ -56,8 +55,8 @@ class Entry:
         return digest(self.patient_key, self.study)
 
 
-def read_manifest(path: Path) -> tuple[list[Entry], list[Problem]]:
-    rows = read_sheet(path, COLUMNS)
+def read_manifest(site: Site, path: Path) -> tuple[list[Entry], list[Problem]]:
+    rows = read_sheet(site.local(path), COLUMNS)
     if not rows:
         raise InputError("table-unreadable", f"{path.name} has no rows below its header.", "Add one for each lesion.")
     phased, by_patient = any(row["phase"] for row in rows), any(row["patient_id"] for row in rows)
@@ -68,7 +67,7 @@ def read_manifest(path: Path) -> tuple[list[Entry], list[Problem]]:
     entries, problems = [], []
     for row in rows:
         try:
-            entries.append(_entry(row, path.absolute().parent, phased, by_patient))
+            entries.append(_entry(row, path.parent, phased, by_patient))
         except InputError as error:
             problems.append(Problem.of(row.place, error))
     return list(_with_lesion_codes(entries, phased, problems)), problems
@@ -108,11 +107,11 @@ def _with_lesion_codes(entries: list[Entry], phased: bool, problems: list[Proble
             problems += (Problem(entry.row.place, "rows-disagree", reason, remedy) for entry in same)
 
 
-def take_manifest(site: Site, path: Path, words: Mapping[str, bool]) -> Labelling:
+def take_manifest(site: Site, source: Source, given_at: float | None, words: Mapping[str, bool]) -> Labelling:
     """Bring the database in line with the manifest."""
-    entries, problems = read_manifest(path)
+    entries, problems = read_manifest(site, source.path)
     with exclusive(site.engine) as connection:
-        source_id = remember_source(connection, SourceKind.MANIFEST, path)
+        source_id = remember_source(connection, site, source, given_at).id
     content = contents(site, source_id, {file for entry in entries for file in (entry.image, entry.mask)})
 
     with exclusive(site.engine) as connection:

@@ -14,13 +14,13 @@ from db.rows import digest, update_by_id
 from db.site import Site
 from db.tables import files, folders
 from db.words import FileKind, SourceKind
+from orchestrator.dispatch import Dispatcher
 from orchestrator.intake import cells
 from orchestrator.intake.phase_rules import SERIES_COLUMNS
 from orchestrator.intake.sheets import Columns, Row
 from orchestrator.intake.sources import Source, absolute, remembered
 from workers import fingerprints
 from workers.errors import InputError
-from workers.kinds import QUEUES
 
 COLUMNS = Columns(
     {"mask": ("mask_path", "mask_file"), **SERIES_COLUMNS, "segment": ("label",), "lesion_id": ("lesion",)},
@@ -108,13 +108,13 @@ def _indexed(connection: Connection, sources: list[Source]) -> Iterator[MaskFile
             yield mask
 
 
-def plan_surveys(connection: Connection, masks: list[MaskFile]) -> None:
+def plan_surveys(connection: Connection, dispatcher: Dispatcher, masks: list[MaskFile]) -> None:
     plans = []
     for mask in masks:
         wanted = sorted({str(cells.segment(row)) for row in mask.rows if row["segment"]})
         payload = {"source": mask.source.id, "path": mask.path, "segments": wanted, "organs": False}
         plans.append(jobs.Plan(digest("survey", payload, mask.stamp), payload))
-    ids = jobs.plan(connection, "survey", QUEUES["survey"], plans)
+    ids = dispatcher.plan(connection, "survey", plans)
     jobs.supersede(connection, "survey", ids, ~tables.jobs.c.payload["organs"].as_boolean())
     for mask, job_id in zip(masks, ids, strict=True):
         mask.job_id = job_id

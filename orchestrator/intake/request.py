@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from db.errors import SetupError
+from db.paths import disk_name
 from db.site import Site
+from db.tables import stacks
 from db.words import SourceKind
 from orchestrator.intake import label_sheets, mask_files, phase_rules
 from orchestrator.intake.box_files import holds_boxes, read_boxes
@@ -27,11 +29,12 @@ SHEETS: dict[SourceKind, Callable[[Path], list[Row]]] = {
 
 @dataclass(frozen=True)
 class Request:
-    """`sheets` has the rows of those of the `given` sources that are sheets."""
+    """`sheets` has the rows of those of the `given` sources that are sheets. `given_at` is None for now."""
 
     given: list[Source]
     sheets: dict[Source, list[Row]]
     allow_missing: bool
+    given_at: float | None = None
 
     @classmethod
     def of(
@@ -64,23 +67,53 @@ class Request:
     def source(self) -> Source:
         return self.given[0]
 
+    def of_kind(self, kind: SourceKind) -> list[Source]:
+        return [each for each in self.given if each.kind is kind]
+
+    def manifests(self, site: Site) -> list[Source]:
+        """A run that is carried on reads those given since after its own, so that they still have the last word."""
+        if not (own := self.of_kind(SourceKind.MANIFEST)) or self.given_at is None:
+            return own
+        with site.engine.connect() as connection:
+            since = remembered(connection, SourceKind.MANIFEST, after=self.given_at)
+        return own + [each for each in since if each.path != own[-1].path or each != since[0]]
+
+    def covers(self, path: PurePath) -> bool:
+        return any(path.is_relative_to(each.path) for each in self.given)
+
+    def studies(self, connection: Connection) -> set[int]:
+        """Those that were given, among all that the workspace holds."""
+        found: set[int] = set()
+        for source in remembered(connection, SourceKind.ARCHIVE, SourceKind.MANIFEST):
+            query = select(stacks.c.study_id).where(stacks.c.source_id == source.id, ~stacks.c.missing)
+            if any(each.kind is source.kind and each.holds(source) for each in self.given):
+                found.update(connection.scalars(query))
+            elif any(source.holds(each) for each in self.of_kind(SourceKind.ARCHIVE)):
+                rows = connection.execute(query.add_columns(stacks.c.facts["folder"].as_string()))
+                found.update(study for study, folder in rows if self.covers(source.path / disk_name(folder)))
+        return found
+
     def scans(self, connection: Connection, site: Site, workspace: Path) -> Iterator[Scan]:
-        """Of the archive and of every masks folder. Where sources lie within each other, a file belongs to one."""
+        """Of the archives and of every masks folder. Where sources lie within each other, a file belongs to one."""
+        if not (given := self.of_kind(SourceKind.ARCHIVE)):
+            return
         stored = remembered(connection, SourceKind.ARCHIVE, SourceKind.MASKS)
         known = {(each.kind, each.path): each for each in (*self.given, *stored)}.values()
         archives, masks = (
             [each for each in known if each.kind is kind] for kind in (SourceKind.ARCHIVE, SourceKind.MASKS)
         )
-        outermost = min((each for each in archives if each.holds(self.source)), key=lambda each: len(each.path.parts))
-        for source in [each for each in archives if outermost.holds(each)] + masks:
+        outermost = {min((a for a in archives if a.holds(each)), key=lambda a: len(a.path.parts)) for each in given}
+        for source in [each for each in archives if any(outer.holds(each) for outer in outermost)] + masks:
             others = masks if source.kind is SourceKind.ARCHIVE else archives + masks
             inner = [site.local(each.path) for each in others if source.holds(each) and each.path != source.path]
             if source.kind is SourceKind.ARCHIVE:
-                if (absorbed := source is not outermost) and not source.id:
+                if (absorbed := source not in outermost) and not source.id:
                     continue
             else:
                 absorbed = any(each.path == source.path for each in archives)
             root = None if absorbed else site.local(source.path)
+            if root and not source.id and not root.is_dir():
+                raise probably_unmounted(source, "cannot be seen from this node")
             own = [path for path in (workspace, Path(site.store_root)) if root and not root.is_relative_to(path)]
             scan = compare(connection, source, root, inner + own)
             if scan.lacks_too_many and not self.allow_missing:
@@ -92,9 +125,9 @@ class Request:
         folders = {(scan.source.kind, scan.source.path): scan for scan in scans}
         for each in self.given:
             if scan := folders.get((each.kind, each.path)):
-                scan.source = replace(each, id=remember_source(connection, each.kind, each.path))
+                scan.source = remember_source(connection, site, each, self.given_at)
             elif each.kind in SHEETS:
-                remember_source(connection, each.kind, each.path)
+                remember_source(connection, site, each, self.given_at)
         sheets = {}
         for each in remembered(connection, *SHEETS):
             if (path := site.local(each.path)).exists():

@@ -11,22 +11,22 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from db import jobs, tables
-from db.connection import exclusive
 from db.paths import disk_name, joined
 from db.problems import Problem, replace_problems
 from db.rows import batches, digest, sync, update_by_id
 from db.site import Site
 from db.tables import files, folders, headers
 from db.words import FileKind, SourceKind
+from orchestrator.dispatch import Dispatcher
 from orchestrator.intake.sources import Source
 from orchestrator.intake.walk import Folder, entries, walk
 from workers.fingerprints import stamp_of
-from workers.kinds import QUEUES
 
 MOST_MISSING = 0.05
 
 _FILES_PER_JOB = 1000
 _STUDIES_PER_JOB = 8
+_SOURCE = tables.jobs.c.payload["source"].as_integer()
 
 
 @dataclass
@@ -75,24 +75,24 @@ def unread(connection: Connection, folder_id: int, folder: Path) -> Iterator[tup
         yield from ((name, stamp, known.get(name) != stamp) for name, stamp in batch)
 
 
-def plan_indexing(site: Site, scan: Scan) -> None:
-    source_id, root = scan.source.id, site.root(scan.source.id)
+def plan_indexing(connection: Connection, site: Site, dispatcher: Dispatcher, scan: Scan) -> list[int]:
+    source_id, root, ids = scan.source.id, site.root(scan.source.id), []
     common = {"source": source_id, "masks": scan.source.kind is SourceKind.MASKS}
-    with exclusive(site.engine) as connection:
-        jobs.supersede(connection, "index", (), tables.jobs.c.payload["source"].as_integer() == source_id)
-        for batch in batches(scan.vanished):
-            _mark_gone(connection, files.c.folder_id.in_(batch))
-        update_by_id(connection, folders, {key: {"files": 0, "signature": None} for key in scan.vanished})
-        # A folder has no signature until all its files are read, so that an interrupted scan is taken up again.
-        rows = [{"source_id": source_id, "path": f.path, "files": f.files, "signature": None} for f in scan.changed]
-        pairs = zip(sync(connection, folders, ["path", "source_id"], rows), scan.changed, strict=True)
-        for work in batches(_to_read(connection, root, pairs), _FILES_PER_JOB):
-            groups: dict[tuple[int, str], list[Any]] = {}
-            for folder, entry in work:
-                groups.setdefault(folder, []).append(entry)
-            payload = common | {"folders": [[*folder, members] for folder, members in groups.items()]}
-            # The files' own rows say what is done, so the key needs only to be new.
-            jobs.plan(connection, "index", QUEUES["index"], [jobs.Plan(uuid.uuid4().hex, payload)])
+    jobs.supersede(connection, "index", (), source_id == _SOURCE)
+    for batch in batches(scan.vanished):
+        _mark_gone(connection, files.c.folder_id.in_(batch))
+    update_by_id(connection, folders, {key: {"files": 0, "signature": None} for key in scan.vanished})
+    # A folder has no signature until all its files are read, so that an interrupted scan is taken up again.
+    rows = [{"source_id": source_id, "path": f.path, "files": f.files, "signature": None} for f in scan.changed]
+    pairs = zip(sync(connection, folders, ["path", "source_id"], rows), scan.changed, strict=True)
+    for work in batches(_to_read(connection, root, pairs), _FILES_PER_JOB):
+        groups: dict[tuple[int, str], list[Any]] = {}
+        for folder, entry in work:
+            groups.setdefault(folder, []).append(entry)
+        payload = common | {"folders": [[*folder, members] for folder, members in groups.items()]}
+        # The files' own rows say what is done, so the key needs only to be new.
+        ids += dispatcher.plan(connection, "index", [jobs.Plan(uuid.uuid4().hex, payload)])
+    return ids
 
 
 def _to_read(connection: Connection, root: Path, changed: Iterable[tuple[int, Folder]]) -> Iterator[tuple[Any, Any]]:
@@ -160,14 +160,17 @@ def settle(connection: Connection, scan: Scan) -> None:
     replace_problems(connection, f"files of {source_id}", problems)
 
 
-def plan_assembly(connection: Connection) -> None:
-    """For each study whose files have changed since it was last sorted."""
+def plan_assembly(connection: Connection, dispatcher: Dispatcher, source_ids: Collection[int]) -> list[int]:
+    """For each study of those sources whose files have changed since it was last sorted."""
     stale = select(headers.c.study_key).where(headers.c.changes != headers.c.changes_sorted)
     study = headers.c.source_id, headers.c.study_key
-    query = select(*study, func.sum(headers.c.changes)).where(headers.c.study_key.in_(stale))
+    query = select(*study, func.sum(headers.c.changes)).where(study[0].in_(source_ids), study[1].in_(stale))
     plans = []
     for source_id, rows in groupby(connection.execute(query.group_by(*study).order_by(*study)), itemgetter(0)):
         for batch in batches(((key, int(changes)) for _, key, changes in rows), _STUDIES_PER_JOB):
             payload = {"source": source_id, "studies": [key for key, _ in batch]}
             plans.append(jobs.Plan(digest("assemble", source_id, batch), payload))
-    jobs.supersede(connection, "assemble", jobs.plan(connection, "assemble", QUEUES["assemble"], plans))
+    jobs.supersede(
+        connection, "assemble", ids := dispatcher.plan(connection, "assemble", plans), _SOURCE.in_(source_ids)
+    )
+    return ids

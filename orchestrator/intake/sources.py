@@ -1,7 +1,7 @@
 """The archives, folders and sheets that the workspace remembers."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sqlalchemy import Connection, func, select
@@ -10,6 +10,7 @@ from db.connection import Now
 from db.errors import SetupError
 from db.paths import disk_name, stored_name
 from db.rows import sync
+from db.site import Site
 from db.tables import sources
 from db.words import SourceKind
 
@@ -30,17 +31,23 @@ def absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 (links stay as given, since files are stored relative to them)
 
 
-def remember_source(connection: Connection, kind: SourceKind, path: Path) -> int:
-    path = absolute(path)
-    root = path if path.is_dir() else path.parent
-    now, latest = connection.execute(select(Now(), func.coalesce(func.max(sources.c.given_at), 0))).one()
-    row = {"kind": kind, "path": stored_name(str(path)), "root": stored_name(str(root)), "missing": False}
-    return sync(connection, sources, ["path", "kind"], [row | {"given_at": max(now, latest + 1e-3)}])[0]
+def remember_source(connection: Connection, site: Site, source: Source, given_at: float | None) -> Source:
+    """A run that is carried on says when it was given the source, so that this does not pass one given since."""
+    key = {"kind": source.kind, "path": stored_name(str(source.path))}
+    if given_at is None:
+        now, latest = connection.execute(select(Now(), func.coalesce(func.max(sources.c.given_at), 0))).one()
+        given_at = max(now, latest + 1e-3)
+    given_at = max(given_at, connection.scalar(select(sources.c.given_at).filter_by(**key)) or 0)
+    is_folder = source.kind in (SourceKind.ARCHIVE, SourceKind.MASKS) or site.local(source.path).is_dir()
+    root = stored_name(str(source.path if is_folder else source.path.parent))
+    row = key | {"root": root, "missing": False, "given_at": given_at}
+    return replace(source, id=sync(connection, sources, ["path", "kind"], [row])[0])
 
 
-def remembered(connection: Connection, *kinds: SourceKind) -> list[Source]:
+def remembered(connection: Connection, *kinds: SourceKind, after: float = -1) -> list[Source]:
     """The one that was given last comes last."""
-    query = sources.select().where(sources.c.kind.in_(kinds), ~sources.c.missing).order_by(sources.c.given_at)
+    query = sources.select().where(sources.c.kind.in_(kinds), ~sources.c.missing, sources.c.given_at > after)
+    query = query.order_by(sources.c.given_at, sources.c.id)
     return [Source(row.id, SourceKind(row.kind), Path(disk_name(row.path))) for row in connection.execute(query)]
 
 

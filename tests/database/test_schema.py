@@ -1,12 +1,14 @@
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
-from db import schema, tables
+from db import jobs, schema, tables
 from db.errors import SetupError
 from db.site import Site
+from workers import versions
 
 
 def test_the_migrations_give_the_tables(site):
@@ -20,11 +22,25 @@ def test_a_later_schema_is_refused(site):
     with site.engine.begin() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(SetupError, match="later hepaflow"):
-        site.join()
+        schema.upgrade(site.engine, versions.METHODS)
+
+
+def test_what_the_first_schema_stored_is_kept(site):
+    with site.engine.begin() as connection:
+        tables.metadata.drop_all(connection)
+        connection.execute(text("DROP TABLE alembic_version"))
+        command.upgrade(schema.alembic_config(connection), "0001")
+        columns = "key, kind, queue, payload, state, attempts, faults, crashes, not_before, published_at"
+        connection.execute(
+            text(f"INSERT INTO jobs ({columns}) VALUES ('k', 'train', 'cpu', '[7]', 'queued', 0,0,0,0,0)")
+        )
+    schema.upgrade(site.engine, versions.METHODS)
+    assert jobs.claim(site.engine, 1, "worker", versions.METHODS).payload == [7]
 
 
 def test_another_installation_s_store_is_refused(site, tmp_path):
     other = Site(f"sqlite:///{tmp_path}/other", site.store_root)
+    schema.upgrade(other.engine, versions.METHODS)
     with pytest.raises(SetupError, match="does not belong"):
         other.join()
     other.engine.dispose()

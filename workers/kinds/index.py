@@ -11,7 +11,7 @@ from db.paths import disk_name, joined
 from db.rows import digest, insert_new, upsert
 from db.site import Site
 from db.words import USED, FileKind
-from workers.errors import InputError, PassingError
+from workers.errors import InputError
 from workers.imaging.files import SUFFIXES
 from workers.imaging.headers import CutOffFileError, Header, read_header
 
@@ -30,8 +30,8 @@ def run(site: Site, job: Job) -> Store:
             if header:
                 # Without a study's UID, only files that lie together are taken for one study.
                 by_header.setdefault((header, header.study_uid or f"{source_id}/{folder}"), []).append(row)
-    if not any(row["stamp"] for row in rows) and not (root.is_dir() and any(root.iterdir())):
-        raise PassingError("This node cannot see the source. Mount it, or say under [roots] where it is.")
+    if not all(row["stamp"] for row in rows):
+        site.check_source(source_id)
     header_ids = _header_ids(site, source_id, list(by_header))
     for header_id, members in zip(header_ids, by_header.values(), strict=True):
         for row in members:

@@ -34,6 +34,7 @@ def run(site: Site, job: Job) -> Store:
         grid = drawing.grid and asdict(drawing.grid)
         result: dict[str, Any] = {"segments": segments, "grid": grid, "references": asdict(drawing.references)}
     except InputError as error:
+        site.check_source(job.payload["source"])
         # The orchestrator makes the problem, since it knows the file and the sheet's row.
         result = {"fault": [error.code, error.reason, error.remedy]}
     return lambda _: result

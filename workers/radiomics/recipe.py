@@ -11,11 +11,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from workers import versions
 from workers.errors import InputError
 from workers.radiomics import names
-
-METHOD_VERSION = 1
-"""Goes up whenever any feature's value changes, so that stored features and models are not mixed with new ones."""
 
 Params = Mapping[str, Any]
 
@@ -94,7 +92,7 @@ class Recipe:
     @cached_property
     def digest(self) -> str:
         settings = asdict(self.method) if self.method else self.params
-        text = json.dumps([METHOD_VERSION, self.engine, settings, self.label, self.channel], sort_keys=True)
+        text = json.dumps([versions.RADIOMICS, self.engine, settings, self.label, self.channel], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -1,25 +1,16 @@
-"""The command line. Each command imports what it needs when called, which keeps `--help` and `extract` quick."""
+"""The commands that take data in and give results out."""
 
 import gc
 import json
 import os
-import signal
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from db.errors import SetupError
 from db.words import ModelKind
-from orchestrator.progress import counted, say
-from workers.errors import InputError
-from workers.threads import ONE_THREAD
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
-
-    from orchestrator.settings import Settings
+from orchestrator.cli.common import PATH, cli, database, out_option, settings, slots_option, workspace_option, write
 
 EXPORTS = (
     "predictions",
@@ -35,38 +26,8 @@ EXPORTS = (
     "jobs",
 )
 
-PATH = click.Path(path_type=Path)
-
-
-def _note_workspace(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
-    context.meta["workspace"] = folder or context.meta.get("workspace")
-
-
-workspace_option = click.option(
-    "--workspace", type=PATH, expose_value=False, callback=_note_workspace, help="The workspace's folder."
-)
 params_option = click.option("--params", type=PATH, help="A pyradiomics parameter file, YAML or JSON.")
 engine_option = click.option("--engine", type=click.Choice(["native", "pyradiomics"]), help="What computes features.")
-slots_option = click.option("--slots", type=click.IntRange(1), help="Jobs to run at once. [default: one per core]")
-
-
-def _settings(**given: Any) -> "Settings":
-    from orchestrator.settings import load_settings
-
-    return load_settings(click.get_current_context().meta["workspace"], **given)
-
-
-def _database() -> "Engine":
-    from orchestrator.workspace import open_site
-
-    return open_site(_settings()).engine
-
-
-@click.group(context_settings={"max_content_width": 120})
-@workspace_option
-@click.version_option(package_name="hepaflow")
-def cli() -> None:
-    """Radiomics and neural networks over a liver CT archive. Research software, not a medical device."""
 
 
 @cli.command()
@@ -105,11 +66,11 @@ def run(
     from orchestrator import commands, preview
     from orchestrator.intake.request import Request
 
-    settings, request = _settings(models=models, params=params, engine=engine, slots=slots), Request.of(**given)
+    chosen, request = settings(models=models, params=params, engine=engine, slots=slots), Request.of(**given)
     if dry_run:
-        print("\n".join(preview.preview(settings, request)))
+        print("\n".join(preview.preview(chosen, request)))
     else:
-        commands.run(settings, request)
+        commands.run(chosen, request)
 
 
 @cli.command()
@@ -119,7 +80,7 @@ def train(model: str) -> None:
     """Train a challenger, which replaces the champion if the validation patients allow."""
     from orchestrator import commands
 
-    commands.train(_settings(), ModelKind(model))
+    commands.train(settings(), ModelKind(model))
 
 
 @cli.command()
@@ -128,7 +89,7 @@ def predict() -> None:
     """Give each lesion that lacks one a prediction from its champion."""
     from orchestrator import commands
 
-    commands.predict(_settings())
+    commands.predict(settings())
 
 
 @cli.command()
@@ -138,14 +99,14 @@ def status(as_json: bool) -> None:
     """Show counts by stage, queues, workers, problems and time left."""
     from orchestrator.status import status, status_lines
 
-    with _database().connect() as connection:
+    with database().connect() as connection:
         facts = status(connection)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(status_lines(facts)))
 
 
 @cli.command()
 @click.argument("what", type=click.Choice(EXPORTS))
-@click.option("--out", type=PATH, help="A .csv, .xlsx or .parquet file. [default: CSV on standard output]")
+@out_option
 @click.option(
     "--all", "everything", is_flag=True, help="Also earlier predictions, named protocols, and what has vanished."
 )
@@ -153,14 +114,9 @@ def status(as_json: bool) -> None:
 def export(what: str, out: Path | None, everything: bool) -> None:
     """Write a table of results."""
     from orchestrator.exports import TABLES
-    from orchestrator.writers import write_csv, write_file
 
-    with _database().connect() as connection:
-        table = TABLES[what](connection, everything)
-        if out is None:
-            write_csv(table, sys.stdout)
-        else:
-            write_file(table, out)
+    with database().connect() as connection:
+        write(TABLES[what](connection, everything), out)
 
 
 @cli.command()
@@ -179,18 +135,6 @@ def extract(image: Path, mask: Path, params: Path | None, segment: str | None, e
     from workers.radiomics.api import extract
 
     print(json.dumps(extract(image, mask, params, segment, engine or "native"), indent=1))
-
-
-@cli.command()
-@click.argument("queue", type=click.Choice(["cpu", "gpu"]))
-@slots_option
-@workspace_option
-def worker(queue: str, slots: int | None) -> None:
-    """Work on the jobs that HEPAFLOW_BROKER_URL announces, until stopped."""
-    os.environ.update(ONE_THREAD if queue == "cpu" else {})
-    from orchestrator import commands
-
-    sys.exit(commands.work(_settings(slots=slots), queue))
 
 
 @cli.command()
@@ -223,52 +167,5 @@ def explain(patient_id: str, out: Path) -> None:
     from orchestrator import explaining
     from orchestrator.pipeline import open_pipeline
 
-    with open_pipeline(_settings()) as pipeline:
+    with open_pipeline(settings()) as pipeline:
         print(*explaining.explain(pipeline, patient_id, out), sep="\n")
-
-
-@cli.group()
-def jobs() -> None:
-    """Look at jobs, or try them again."""
-
-
-@jobs.command("list")
-@workspace_option
-@click.pass_context
-def list_jobs(context: click.Context) -> None:
-    """Print every job as CSV."""
-    context.invoke(export, what="jobs")
-
-
-@jobs.command()
-@workspace_option
-def retry() -> None:
-    """Queue the rejected, failed and quarantined jobs for the next run."""
-    from db.jobs import retry
-
-    with _database().begin() as connection:
-        say(f"Queued {counted(retry(connection), 'job')} for the next run.")
-
-
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        cli()
-    except Exception as error:
-        if (text := _explanation(error)) is None:
-            raise
-        sys.exit(f"hepaflow: {text}")
-    finally:
-        gc.freeze()  # Spares the interpreter's exit a walk over every module's objects.
-
-
-def _explanation(error: Exception) -> str | None:
-    """None for what is our fault, which keeps its traceback."""
-    if isinstance(error, InputError | SetupError | OSError):
-        return str(error)
-    from redis import RedisError
-    from sqlalchemy.exc import DatabaseError, OperationalError
-
-    if isinstance(error, DatabaseError) and type(error) in (DatabaseError, OperationalError):
-        return f"The database cannot be used: {str(error.orig).splitlines()[0]}."
-    return f"The broker cannot be used: {error} Nothing stored is lost." if isinstance(error, RedisError) else None

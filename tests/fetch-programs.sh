@@ -1,5 +1,5 @@
 #!/bin/sh
-# Print the folders that hold redis-server and PostgreSQL's initdb, as a PATH. Fetch whichever is missing.
+# Fetch the programs that the tests need, and print the folders of redis-server and PostgreSQL's initdb as a PATH.
 set -eu
 
 # PostgreSQL refuses root, so root's copy must lie where another user can run it.
@@ -26,5 +26,15 @@ if ! folder_of redis-server >/dev/null || ! folder_of initdb >/dev/null; then
         echo "Install Redis and PostgreSQL, or micromamba to fetch them."
         exit 1
     fi >&2
+fi
+
+packages=""
+for pair in chromium:chromium docker-compose:docker-compose systemd-analyze:systemd openssl:openssl; do
+    command -v "${pair%:*}" >/dev/null || packages="$packages ${pair#*:}"
+done
+if [ -n "$packages" ]; then
+    command -v apt-get >/dev/null || { echo "Install these:$packages" >&2; exit 1; }
+    $sudo apt-get update -qq >&2
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $packages >&2
 fi
 echo "$(folder_of redis-server):$(folder_of initdb)"

@@ -1,0 +1,54 @@
+"""The group that all commands belong to, and the options that they share."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+    from orchestrator.settings import Settings
+    from orchestrator.writers import Export
+
+PATH = click.Path(path_type=Path)
+
+
+def _note_workspace(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
+    context.meta["workspace"] = folder or context.meta.get("workspace")
+
+
+workspace_option = click.option(
+    "--workspace", type=PATH, expose_value=False, callback=_note_workspace, help="The workspace's folder."
+)
+slots_option = click.option("--slots", type=click.IntRange(1), help="Jobs to run at once. [default: one per core]")
+out_option = click.option("--out", type=PATH, help="A .csv, .xlsx or .parquet file. [default: CSV on standard output]")
+
+
+@click.group(context_settings={"max_content_width": 120})
+@workspace_option
+@click.version_option(package_name="hepaflow")
+def cli() -> None:
+    """Radiomics and neural networks over a liver CT archive. Research software, not a medical device."""
+
+
+def settings(**given: Any) -> "Settings":
+    from orchestrator.settings import load_settings
+
+    return load_settings(click.get_current_context().meta["workspace"], **given)
+
+
+def database() -> "Engine":
+    from orchestrator.workspace import open_site
+
+    return open_site(settings()).engine
+
+
+def write(table: "Export", out: Path | None) -> None:
+    from orchestrator.writers import write_csv, write_file
+
+    if out is None:
+        write_csv(table, sys.stdout)
+    else:
+        write_file(table, out)

@@ -1,0 +1,1 @@
+"""What runs until it is stopped, and what looks after it."""

@@ -1,0 +1,25 @@
+"""Starting processes that cannot outlive this one."""
+
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from celery.platforms import set_pdeathsig
+
+from orchestrator.settings import Settings
+
+
+def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+    """In a session of its own, so that Ctrl-C reaches only us, and we choose the order of stopping."""
+    return subprocess.Popen(command, start_new_session=True, preexec_fn=partial(set_pdeathsig, "SIGKILL"), **options)
+
+
+def hepaflow(settings: Settings, *arguments: object) -> list[str]:
+    return [sys.executable, "-P", "-m", "orchestrator.cli", "--workspace", *map(str, (settings.workspace, *arguments))]
+
+
+def ending(status: int) -> str:
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"

@@ -1,0 +1,75 @@
+"""The orchestrator as a service. Any number may run, since all that they know is in the database."""
+
+import contextlib
+import subprocess
+import time
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from db import nodes, runs, schema, tables
+from db.site import Site
+from db.words import Command, State
+from orchestrator.progress import say
+from orchestrator.queues import NAMES, Queue, open_queues
+from orchestrator.services import processes
+from orchestrator.settings import Settings
+from orchestrator.sweeping import Sweeper
+from orchestrator.workspace import open_site
+from workers import versions
+
+
+class Scheduler:
+    def __init__(self, settings: Settings, site: Site, queues: dict[str, Queue]) -> None:
+        self._settings, self._engine, self._sweeper = settings, site.engine, Sweeper(site.engine, queues)
+        self._node = nodes.Node(nodes.own_name(nodes.SCHEDULER), nodes.SCHEDULER)
+        self._carried: dict[int, subprocess.Popen[bytes]] = {}
+        self._beaten_at = self._busy_at = -float("inf")
+
+    def run(self) -> None:
+        while True:
+            self._sweeper.patiently(self._tick)
+            time.sleep(0.05 if time.monotonic() - self._busy_at < 5 else 0.5)
+
+    def _tick(self) -> None:
+        if time.monotonic() - self._beaten_at > nodes.BEAT_SECONDS:
+            with self._engine.begin() as connection:
+                schema.check(connection, versions.METHODS)
+                nodes.beat(connection, self._node)
+                self._sweeper.slots = sum(node.slots for node in nodes.alive(connection))
+                self._carry_on(connection)
+            self._beaten_at = time.monotonic()
+        if sum(self._sweeper.sweep(name) for name in NAMES):
+            self._busy_at = time.monotonic()
+
+    def _carry_on(self, connection: Connection) -> None:
+        """Each run gets a process, so that neither its planning nor its death holds up dispatch."""
+        for run_id, process in list(self._carried.items()):
+            if (status := process.poll()) is not None:
+                if status:  # One that could say why has already ended its run.
+                    say(f"Run {run_id} {processes.ending(status)}.")
+                    runs.crashed(connection, run_id)
+                del self._carried[run_id]
+        for run in connection.execute(tables.runs.select().where(runs.ORPHANED)).all():
+            if run.command == Command.OTHER:
+                runs.end(connection, run.id, State.FAILED, "It was interrupted.")
+            elif run.id not in self._carried:
+                say(f"Taking up run {run.id}.")
+                self._carried[run.id] = processes.start(processes.hepaflow(self._settings, "carry-on", run.id))
+
+    def close(self) -> None:
+        for process in self._carried.values():
+            process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired, DBAPIError):
+            nodes.leave(self._engine, self._node.name)
+            for process in self._carried.values():
+                process.wait(5)
+
+
+def schedule(settings: Settings) -> None:
+    settings.needed_broker("The scheduler")
+    site = open_site(settings, create=True)
+    with open_queues(settings, site) as queues, contextlib.closing(Scheduler(settings, site, queues)) as scheduler:
+        say("The scheduler is ready.")
+        with contextlib.suppress(KeyboardInterrupt):
+            scheduler.run()

@@ -1,0 +1,135 @@
+"""Real Redis and PostgreSQL servers on loopback, which can be stopped and started again."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+import redis
+
+from tests.users import wait_until
+
+
+def program(name):
+    if not (found := shutil.which(name)):
+        raise FileNotFoundError(f"{name} is not on the PATH. `make test` fetches it.")
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def certificate(folder):
+    """A self-signed one for 127.0.0.1, and its key."""
+    files = Path(folder, "server.crt"), Path(folder, "server.key")
+    subject = "-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"
+    command = (
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        *subject,
+        "-out",
+        files[0],
+        "-keyout",
+        files[1],
+    )
+    subprocess.run(command, check=True, capture_output=True)
+    return files
+
+
+class Redis(contextlib.ExitStack):
+    def __init__(self, tls=False):
+        super().__init__()
+        self.port, self.password = free_port(), uuid.uuid4().hex
+        self._folder = self.enter_context(tempfile.TemporaryDirectory())
+        self._listening, self.url = ["--port", self.port], f"redis://:{self.password}@127.0.0.1:{self.port}/0"
+        if tls:
+            public, key = certificate(self._folder)
+            self._listening = ["--port", 0, "--tls-port", self.port, "--tls-auth-clients", "no"]
+            self._listening += ["--tls-cert-file", public, "--tls-key-file", key]
+            self.url = self.url.replace("redis:", "rediss:") + f"?ssl_ca_certs={public}"
+        self.client = self.enter_context(redis.Redis.from_url(self.url))
+        self.callback(self.stop)
+        self.start()
+
+    def start(self):
+        options = ["--bind", "127.0.0.1", *self._listening, "--save", "", "--requirepass", self.password]
+        command = [program("redis-server"), *map(str, options)]
+        self._process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.DEVNULL)
+        wait_until(self.client.ping, ignoring=redis.ConnectionError)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def messages(self):
+        return [message for key in self.client.scan_iter("[cg]pu*") for message in self.client.lrange(key, 0, -1)]
+
+
+class PostgreSQL(contextlib.ExitStack):
+    """It takes TLS, and does without too."""
+
+    def __init__(self, durable=False):
+        super().__init__()
+        self._folder = self.enter_context(tempfile.TemporaryDirectory(prefix="hepaflow-postgresql-"))
+        self.port, self.password, self._durable = free_port(), uuid.uuid4().hex, durable
+        self.url = f"postgresql://hepaflow:{self.password}@127.0.0.1:{self.port}"
+        self.certificate, self._key = certificate(self._folder)
+        Path(self._folder, "password").write_text(self.password)
+        self._owner = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root.
+        for path in (self._folder, *Path(self._folder).iterdir()) if self._owner else ():
+            shutil.chown(path, "nobody")
+        self._run("initdb", "-U", "hepaflow", "-E", "UTF8", "-A", "scram-sha-256", "--pwfile=password", "--no-sync")
+        self.callback(self.stop, check=False)
+        self.start()
+
+    def _run(self, name, *arguments, check=True):
+        command = [program(name), "-D", f"{self._folder}/data", *arguments]
+        subprocess.run(command, cwd=self._folder, check=check, stdout=subprocess.DEVNULL, **self._owner)
+
+    def start(self):
+        options = (
+            f"-h 127.0.0.1 -p {self.port} -k '' -l -c ssl_cert_file={self.certificate} -c ssl_key_file={self._key}"
+        )
+        self._run("pg_ctl", "start", "-w", "-l", "log", "-o", options + ("" if self._durable else " -F"))
+
+    def stop(self, check=True):
+        """As in a crash."""
+        self._run("pg_ctl", "stop", "-m", "immediate", check=check)
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self.url}/{name}?sslmode=disable"
+
+
+@contextlib.contextmanager
+def small_disk(folder):
+    """Yields whether `folder` could be made a disk of 8 MB, which takes root."""
+    folder.mkdir()
+    mounted = not subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder], capture_output=True
+    ).returncode
+    try:
+        yield mounted
+    finally:
+        if mounted:
+            subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(folder):
+    with contextlib.suppress(OSError):
+        (folder / "ballast").write_bytes(bytes(9 << 20))
+    return folder / "ballast"

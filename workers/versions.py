@@ -1,0 +1,9 @@
+"""Each method's version. One goes up whenever its results change, so that old and new ones are never mixed."""
+
+RADIOMICS = 1
+LEARNING = 1
+CROPS = 1
+DETECTOR = 1
+
+METHODS = RADIOMICS + LEARNING + CROPS + DETECTOR
+"""Goes up with any of them. All nodes must agree on it."""
