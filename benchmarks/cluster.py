@@ -4,6 +4,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -40,13 +41,14 @@ def span(cluster, kind="odd"):
 
 
 def backlog(postgresql):
-    """The scheduler and a `run` both see 200,000 jobs, which two slots are working on."""
+    """The scheduler and a `run` both see 200,000 jobs, of 66,670 studies, which two slots are working on."""
     header("Jobs", "`status`", "Scheduler's peak", "`run`'s peak", "Most messages in Redis", "Redis' memory")
     with fresh(postgresql) as cluster:
         (first,) = write_cohort(cluster.folder, 1)
         (scheduler,) = cluster.ready(cluster.node("scheduler"))
         for part in range(10):
-            rows = [first | {"patient_id": f"{part}-{n}", "segment": 20_000 * part + n + 2} for n in range(20_000)]
+            cells = enumerate(product(range(6667), ("arterial", "venous", "delayed")), 30_000 * part + 2)
+            rows = [first | {"patient_id": f"{part}-{n}", "phase": phase, "segment": own} for own, (n, phase) in cells]
             run = cluster.node("run", write_table(cluster.folder / f"{part}.csv", rows))
             wait_until(lambda run=run: "Extracting" in run.log.read_text(), seconds=600)
             if part < 9:

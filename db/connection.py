@@ -53,6 +53,11 @@ def exclusive(engine: Engine) -> Iterator[Connection]:
         yield connection
 
 
+def at_once(engine: Engine) -> Connection:
+    """Each statement is its own transaction, which spares it two round trips."""
+    return engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+
+
 class Now(FunctionElement[float]):
     """Seconds since 1970 on the database's clock, which all nodes share."""
 

@@ -3,11 +3,12 @@
 import random
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, Select, Text, bindparam, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, Engine, Select, Text, bindparam, func, literal_column, select, true
 
-from db.connection import Now
+from db.connection import Now, at_once
 from db.problems import Cause, Problem
 from db.rows import batches, insert_new
 from db.schema import REVISION
@@ -141,17 +142,22 @@ def _unlocked(query: Select[Any]) -> ColumnElement[bool]:
 
 
 def take_for_publishing(
-    engine: Engine, queue: str, priority: int, most: int, lost_after: float | None, *among: ColumnElement[bool]
+    connection: Connection, queue: str, priority: int, most: int, lost_after: float | None, kind: str | None = None
 ) -> list[tuple[int, str]]:
     """The next (id, kind) to announce: those not yet announced, and those announced over `lost_after` seconds ago."""
+    probe, taking = _publishing(queue, priority, lost_after, kind)
+    if connection.scalar(probe) is None:  # Even an update of no row would take SQLite's one lock.
+        return []
+    return sorted((row.id, row.kind) for row in connection.execute(taking, {"most": most}))
+
+
+@cache
+def _publishing(queue: str, priority: int, lost_after: float | None, kind: str | None) -> tuple[Any, Any]:
     due = jobs.c.published_at == 0 if lost_after is None else jobs.c.published_at < Now() - lost_after
     query = select(jobs.c.id).filter_by(state=State.QUEUED, queue=queue, priority=priority)
-    query = query.where(due, jobs.c.not_before <= Now(), *among).order_by(jobs.c.id)
-    with engine.begin() as connection:
-        if connection.scalar(query.limit(1)) is None:  # Even an update of no row would take SQLite's one lock.
-            return []
-        taken = jobs.update().where(_unlocked(query.limit(most))).values(published_at=Now())
-        return sorted((row.id, row.kind) for row in connection.execute(taken.returning(jobs.c.id, jobs.c.kind)))
+    query = query.where(due, jobs.c.not_before <= Now(), jobs.c.kind == kind if kind else true()).order_by(jobs.c.id)
+    taking = jobs.update().where(_unlocked(query.limit(bindparam("most")))).values(published_at=Now())
+    return query.limit(1), taking.returning(jobs.c.id, jobs.c.kind)
 
 
 _METHODS = select(settings.c.value.cast(Text)).where(settings.c.name == "methods").scalar_subquery()
@@ -164,6 +170,8 @@ _CLAIM = (
     .values(worker=bindparam("by"))
     .returning(jobs.c.id, jobs.c.kind, jobs.c.payload, jobs.c.attempts, jobs.c.faults)
 )
+# A claim that a crash of PostgreSQL undoes only lets the job run again, so it need not wait for the disk.
+_QUICK_CLAIM = _CLAIM.where(func.set_config("synchronous_commit", "off", true()).is_not(None))
 _CURRENT = jobs.update().where(
     jobs.c.id == bindparam("job"), jobs.c.attempts == bindparam("attempt"), jobs.c.state == State.RUNNING
 )
@@ -172,8 +180,9 @@ _END = _CURRENT.values(finished_at=Now())
 
 def claim(engine: Engine, job_id: int, worker: str, methods: int) -> Job | None:
     """None if the job is not waiting, as when its message came twice, or if the database has other versions."""
-    with engine.begin() as connection:
-        row = connection.execute(_CLAIM, {"job": job_id, "by": worker, "methods": str(methods)}).first()
+    with at_once(engine) as connection:
+        claiming = _CLAIM if engine.dialect.name == "sqlite" else _QUICK_CLAIM
+        row = connection.execute(claiming, {"job": job_id, "by": worker, "methods": str(methods)}).first()
     return None if row is None else Job(*row)
 
 

@@ -1,8 +1,9 @@
 """The lesions that models see: those with features in a named phase, with their labels and splits."""
 
-from collections import defaultdict
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy import Connection, select
 
@@ -12,7 +13,7 @@ from db.words import Task
 from workers.imaging.phases import MODELLED
 
 
-@dataclass
+@dataclass(slots=True)
 class Lesion:
     """`vectors` maps each phase to its extraction job. `label` is None unless it may be learned from or scored."""
 
@@ -53,23 +54,28 @@ def load_cohort(connection: Connection) -> Cohort:
         .where(~outlines.c.missing)
         .order_by(studies.c.patient_id, lesions.c.id)
     )
+    stored = connection.execute(labels.select().where(labels.c.task == Task.HCC)).all()
+    drawn: dict[int, dict[str, Lesion]] = {row.study_id: {} for row in stored}
     found: dict[int, Lesion] = {}
-    drawn: dict[int, dict[str, Lesion]] = defaultdict(dict)
     owners: dict[str, int] = {}
     copies: dict[int, int] = {}
-    for row in connection.execute(query):
-        lesion = found.setdefault(row.id, Lesion(row.id, row.patient_id, row.study_id, row.split))
-        if not row.automatic:
-            drawn[row.study_id][row.code] = lesion
-        if row.job_id is not None:
-            if row.phase in MODELLED:
-                lesion.vectors[row.phase] = row.job_id
+    rows = connection.execute(query.execution_options(yield_per=5000))
+    for lesion_id, study_id, code, automatic, patient_id, split, phase, content, job_id, digest in rows:
+        if job_id is None and study_id not in drawn:
+            continue
+        if (lesion := found.get(lesion_id)) is None:
+            lesion = found[lesion_id] = Lesion(lesion_id, patient_id, study_id, split and sys.intern(split))
+        if not automatic and study_id in drawn:
+            drawn[study_id][code] = lesion
+        if job_id is not None:
+            if phase in MODELLED:
+                lesion.vectors[sys.intern(phase)] = job_id
             # Equal features give away the same images even under new UIDs or in another format.
-            for mark in row.content, row.digest:
-                if (owner := owners.setdefault(mark, row.patient_id)) != row.patient_id:
-                    copies[row.id] = owner
+            for mark in content, digest:
+                if (owner := owners.setdefault(mark, patient_id)) != patient_id:
+                    copies[lesion_id] = owner
 
-    problems = list(_apply_labels(connection, drawn))
+    problems = list(_apply_labels(stored, drawn))
     for lesion_id, owner in copies.items():
         lesion = found[lesion_id]
         lesion.label = None
@@ -79,9 +85,8 @@ def load_cohort(connection: Connection) -> Cohort:
     return Cohort([lesion for lesion in found.values() if lesion.vectors], problems)
 
 
-def _apply_labels(connection: Connection, drawn: dict[int, dict[str, Lesion]]) -> Iterable[Problem]:
+def _apply_labels(stored: Sequence[Any], drawn: dict[int, dict[str, Lesion]]) -> Iterable[Problem]:
     """A study's diagnosis labels a lesion only if it is the only one: an HCC patient's cyst is not HCC."""
-    stored = connection.execute(labels.select().where(labels.c.task == Task.HCC)).all()
     for row in stored:
         if lesion := drawn[row.study_id].get(row.lesion_code):
             lesion.label = row.value

@@ -84,7 +84,9 @@ class Dispatcher:
         with progress(activity, total) as show:
             while left:
                 self.patiently(partial(self._sweeper.sweep, QUEUES[kind], kind, priority))
-                time.sleep(min(0.02 + (time.monotonic() - began) / 50, 0.1 if left > 8 else 0.03))
+                # The slower jobs end, the less often it asks, which leaves the cores to the workers.
+                pace = (time.monotonic() - began) / (max(total - left, 0) + 1)
+                time.sleep(min(0.02 + pace * min(left, 64) / 2, 0.02 + (time.monotonic() - began) / 20, 0.5))
                 if (now := time.monotonic()) >= count_at:
                     left = self.patiently(partial(self.count_open, kind, priority=priority))
                     count_at = now + min(left / 20_000, 5)  # Counting a backlog takes its time.

@@ -1,7 +1,6 @@
 """Planning the extraction jobs, under the recipe that the workspace has adopted."""
 
 from collections.abc import Container
-from itertools import compress
 from pathlib import Path
 
 from sqlalchemy import Connection, select
@@ -52,14 +51,16 @@ def plan_extractions(
         .where(~outlines.c.missing)
         .order_by(outlines.c.id)
     )
-    before, plans, own = {}, [], []
-    for outline_id, job_id, location, study_id, *contents in connection.execute(query):
-        before[outline_id] = job_id
-        own.append(study_id in studies)
-        key = digest("extract", recipe.digest, thickest, contents, location.get("segment"), location.get("channel"))
-        plans.append(jobs.Plan(key, payload))
-    job_ids = dispatcher.plan(connection, "extract", plans)
-    pairs = zip(before.items(), job_ids, strict=True)
-    update_by_id(connection, outlines, {outline_id: {"job_id": new} for (outline_id, old), new in pairs if new != old})
-    jobs.supersede(connection, "extract", job_ids)
-    return list(compress(job_ids, own))
+    wanted, own, last = list[int](), list[int](), 0
+    while rows := connection.execute(query.where(outlines.c.id > last).limit(5000)).all():
+        plans = []
+        for _, _, location, _, *contents in rows:
+            key = digest("extract", recipe.digest, thickest, contents, location.get("segment"), location.get("channel"))
+            plans.append(jobs.Plan(key, payload))
+        pairs = list(zip(rows, dispatcher.plan(connection, "extract", plans), strict=True))
+        update_by_id(connection, outlines, {row.id: {"job_id": new} for row, new in pairs if new != row.job_id})
+        wanted += (job_id for _, job_id in pairs)
+        own += (job_id for row, job_id in pairs if row.study_id in studies)
+        last = rows[-1].id
+    jobs.supersede(connection, "extract", wanted)
+    return own

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, distinct, func, select, union
+from sqlalchemy import Connection, func, select, union_all
 
 from db import nodes, runs, tables
 from db.connection import Now
 from db.jobs import OPEN
-from db.queries import LIVE_FEATURES, LIVE_OUTLINES, SCANNED, champions, listed_problems
+from db.queries import SCANNED, champions, listed_problems
 from db.tables import files, jobs, outlines, predictions, stacks, studies
 from db.words import Command, State
 from orchestrator.progress import counted
@@ -20,17 +20,24 @@ _RECENT_SECONDS = 60
 
 
 def stage_counts(connection: Connection) -> dict[str, int]:
-    with_images = union(*(select(table.c.study_id).where(~table.c.missing) for table in (stacks, tables.markings)))
+    def different(column: Any, *conditions: Any) -> Any:
+        return select(func.count()).select_from(select(column).where(*conditions).group_by(column).subquery())
+
+    imaged = union_all(*(select(table.c.study_id).where(~table.c.missing) for table in (stacks, tables.markings)))
+    each = (
+        select(func.count().label("studies")).where(studies.c.id.in_(imaged)).group_by(studies.c.patient_id).subquery()
+    )
+    patients, examined = connection.execute(select(func.count(), func.sum(each.c.studies))).one()
+    extracted = outlines.c.job_id.in_(select(tables.features.c.job_id))
     queries = {
-        "patients": select(func.count(distinct(studies.c.patient_id))).where(studies.c.id.in_(with_images)),
-        "studies": select(func.count()).where(studies.c.id.in_(with_images)),
         "stacks": select(func.count()).where(~stacks.c.missing),
-        "lesions": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_OUTLINES),
-        "extracted": select(func.count(distinct(outlines.c.lesion_id))).select_from(LIVE_FEATURES),
+        "lesions": different(outlines.c.lesion_id, ~outlines.c.missing),
+        "extracted": different(outlines.c.lesion_id, ~outlines.c.missing, extracted),
         "searched": select(func.count()).select_from(tables.findings).where(tables.findings.c.current),
-        "predicted": select(func.count(distinct(predictions.c.lesion_id))).where(predictions.c.current),
+        "predicted": different(predictions.c.lesion_id, predictions.c.current),
     }
-    return {name: connection.execute(query).scalar_one() for name, query in queries.items()}
+    counts = {name: connection.execute(query).scalar_one() for name, query in queries.items()}
+    return {"patients": patients, "studies": int(examined or 0), **counts}
 
 
 def file_counts(connection: Connection) -> dict[str, int]:
@@ -47,13 +54,19 @@ def status(connection: Connection) -> dict[str, Any]:
         query = select(column, func.count()).where(*conditions).group_by(column).order_by(column)
         return dict(connection.execute(query).all())
 
-    training = select(jobs.c.id, jobs.c.result).where(OPEN, jobs.c.kind.in_(TRAINING)).order_by(jobs.c.id)
+    training = (
+        select(jobs.c.id, jobs.c.result)
+        .where(OPEN, jobs.c.queue == "gpu", jobs.c.kind.in_(TRAINING))
+        .order_by(jobs.c.id)
+    )
     by_kind: dict[str, dict[str, int]] = {}
-    for kind, state, count in connection.execute(
-        select(jobs.c.kind, jobs.c.state, func.count()).group_by(jobs.c.kind, jobs.c.state)
-    ):
+    waiting, left = Counter[str](), 0
+    groups = jobs.c.kind, jobs.c.state, jobs.c.queue
+    for kind, state, queue, count in connection.execute(select(*groups, func.count()).group_by(*groups)):
         by_kind.setdefault(kind, {})[state] = count
-    alive, queues = nodes.alive(connection), tally(jobs.c.queue, jobs.c.state == State.QUEUED)
+        waiting[queue] += count if state == State.QUEUED else 0
+        left += count if state in (State.QUEUED, State.RUNNING) else 0
+    alive, queues = nodes.alive(connection), dict(sorted((+waiting).items()))
     busy = tally(jobs.c.worker, jobs.c.state == State.RUNNING, jobs.c.lease_until > Now())
     return {
         "counts": stage_counts(connection),
@@ -72,7 +85,7 @@ def status(connection: Connection) -> dict[str, Any]:
             {"model": row.kind, "version": row.id, "phases": row.phases, "validated": row.validated}
             for row in champions(connection)
         ],
-        "seconds_left": _seconds_left(connection),
+        "seconds_left": _seconds_left(connection, left),
     }
 
 
@@ -87,9 +100,8 @@ def _warnings(connection: Connection, alive: list[Any], queues: dict[str, int]) 
         yield f"Run {run_id} was interrupted, and no scheduler carries it on. Start one, or run it again."
 
 
-def _seconds_left(connection: Connection) -> int | None:
+def _seconds_left(connection: Connection, left: int) -> int | None:
     """At the pace of the last minute. None if nothing has ended in it."""
-    left = connection.execute(select(func.count()).where(OPEN)).scalar_one()
     if not left:
         return 0
     recent = select(func.count(), Now() - func.min(jobs.c.started_at)).where(

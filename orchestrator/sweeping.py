@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from sqlalchemy import Engine
 
-from db import jobs, outages, tables
+from db import jobs, outages
+from db.connection import at_once
 from db.nodes import BEAT_SECONDS
 from orchestrator.progress import say
 from orchestrator.queues import Queue
@@ -31,14 +32,12 @@ class Sweeper:
         """Only jobs of that `kind`, if one is given, down to that priority. Returns how many were announced."""
         self._expire()
         ahead, count = max(AHEAD, 2 * self.slots), 0
-        among = [tables.jobs.c.kind == kind] if kind else []
-        for priority, waiting in self._queues[queue].lengths().items():
-            if priority <= lowest and waiting <= ahead // 2:
+        short = {step: n for step, n in self._queues[queue].lengths().items() if step <= lowest and n <= ahead // 2}
+        with at_once(self._engine) as connection:
+            for priority, waiting in short.items():
                 # If the queue is empty while announced jobs still wait, their messages were lost.
                 lost_after = None if waiting else _LOST_AFTER
-                if found := jobs.take_for_publishing(
-                    self._engine, queue, priority, ahead - waiting, lost_after, *among
-                ):
+                if found := jobs.take_for_publishing(connection, queue, priority, ahead - waiting, lost_after, kind):
                     self._queues[queue].publish(priority, found)
                     count += len(found)
         return count

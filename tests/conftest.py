@@ -1,6 +1,5 @@
 import pytest
 from hypothesis import HealthCheck, settings
-from playwright.sync_api import sync_playwright
 
 from db import schema
 from db.site import Site
@@ -46,6 +45,8 @@ def cluster(tmp_path, postgresql, redis):
 
 @pytest.fixture
 def browser():
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
         yield playwright.chromium.launch(executable_path=program("chromium"), args=quiet)

@@ -7,6 +7,8 @@ from celery import Celery
 
 MEMORY = "memory://"
 
+_TIMEOUTS = {"socket_timeout": 30, "socket_connect_timeout": 10, "socket_keepalive": True}
+
 
 def make_app(broker_url: str) -> Celery:
     app = Celery("hepaflow", set_as_current=False, fixups=[])
@@ -35,7 +37,8 @@ def make_app(broker_url: str) -> Celery:
         app.conf.update(
             broker_url=url,
             broker_use_ssl=tls,
-            broker_transport_options={"socket_timeout": 30, "socket_connect_timeout": 10, "socket_keepalive": True},
+            # Celery's own record of messages in flight would cost two more round trips a job, and leases do its work.
+            broker_transport_options=_TIMEOUTS | {"ack_emulation": False},
             worker_prefetch_multiplier=1,
             worker_disable_prefetch=True,
             worker_send_task_events=True,

@@ -69,7 +69,10 @@ def _carry_out(site: Site, job: jobs.Job) -> str:
         for source_id in sorted(site.opened):
             site.check_source(source_id)
         raise
-    return "done" if _patiently(jobs.finish, site.engine, job, store) else "superseded"
+    if _patiently(jobs.finish, site.engine, job, store):
+        return "done"
+    logger.warning("Job %d (%s), attempt %d was superseded, so its result is dropped.", job.id, job.kind, job.attempt)
+    return "superseded"
 
 
 def _patiently(action: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,10 +1,12 @@
 """A prefork Celery worker for one queue."""
 
+import logging
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -14,6 +16,7 @@ from typing import Any
 from billiard.process import current_process
 from celery import Celery
 from celery.signals import worker_process_init, worker_shutting_down
+from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
 from db.nodes import Node
@@ -26,11 +29,24 @@ from workers.gpus import visible_gpus
 from workers.kinds import QUEUES
 from workers.warden import Warden
 
+_EVENTS_EVERY = 0.1
+
 
 class _Discreet(Request):  # type: ignore[misc]
     def send_event(self, type: str, **fields: Any) -> None:
         """Without a traceback, which would put this node's paths into Redis and Flower."""
         super().send_event(type, **fields | ({"traceback": ""} if "traceback" in fields else {}))
+
+
+class _Batching(Consumer):  # type: ignore[misc]
+    """Sends Flower its events a few times a second, rather than three messages for each job."""
+
+    _due = 0.0
+
+    def on_send_event_buffered(self) -> None:
+        if self.hub and (now := time.monotonic()) >= self._due:
+            self._due = now + _EVENTS_EVERY
+            self.hub.call_later(2 * _EVENTS_EVERY, self._flush_events)
 
 
 def serve(app: Celery, site: Site, node: Node, quiet: bool) -> int:
@@ -64,10 +80,13 @@ def serve(app: Celery, site: Site, node: Node, quiet: bool) -> int:
             concurrency=node.slots,
             loglevel="CRITICAL" if quiet else "INFO",
             quiet=True,
+            consumer_cls=_Batching,
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=quiet,
         )
+        for chatty in "celery.worker.strategy", "celery.app.trace":  # Two lines for each job, which Flower shows.
+            logging.getLogger(chatty).setLevel(logging.CRITICAL if quiet else logging.WARNING)
         worker.start()
     finally:
         board.draining.value = board.stopped.value = True

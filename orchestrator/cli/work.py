@@ -97,6 +97,7 @@ def predict() -> None:
 @workspace_option
 def status(as_json: bool) -> None:
     """Show counts by stage, queues, workers, problems and time left."""
+    gc.disable()
     from orchestrator.status import status, status_lines
 
     with database().connect() as connection:

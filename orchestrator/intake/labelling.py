@@ -18,7 +18,7 @@ Readings = Counter[tuple[str, str, bool]]
 """The rows of each (column, word, meaning), so that the user can check the mapping."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Statement:
     """A row about a study, or with `lesion_code` about one of its lesions."""
 

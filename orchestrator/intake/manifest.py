@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from db import tables
 from db.connection import exclusive
 from db.problems import Problem, replace_problems
-from db.rows import digest, mark_missing, sync, update_by_id
+from db.rows import batches, digest, mark_missing, sync, update_by_id
 from db.site import Site
 from orchestrator.intake import cells
 from orchestrator.intake.contents import contents
@@ -38,7 +38,7 @@ COLUMNS = Columns(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     row: Row
     image: str
@@ -114,45 +114,50 @@ def take_manifest(site: Site, source: Source, given_at: float | None, words: Map
         source_id = remember_source(connection, site, source, given_at).id
     content = contents(site, source_id, {file for entry in entries for file in (entry.image, entry.mask)})
 
+    statements, named, stack_ids, outline_ids = [], set[int](), list[int](), list[int]()
     with exclusive(site.engine) as connection:
-        rows = [{"key": entry.patient_key, "code": entry.row["patient_id"]} for entry in entries]
-        patient_ids = sync(connection, tables.patients, ["key"], rows)
-        study_ids = sync(
-            connection,
-            tables.studies,
-            ["key"],
-            [{"key": e.study_key, "patient_id": p, "code": e.study} for e, p in zip(entries, patient_ids, strict=True)],
-        )
-        lesion_ids = sync(
-            connection,
-            tables.lesions,
-            ["study_id", "code"],
-            [{"study_id": s, "code": e.lesion} for e, s in zip(entries, study_ids, strict=True)],
-        )
-        usable = []
-        for entry, study_id, lesion_id in zip(entries, study_ids, lesion_ids, strict=True):
-            found = {what: content[file] for what, file in (("image", entry.image), ("mask", entry.mask))}
-            for what, fault in found.items():
-                if isinstance(fault, InputError):
-                    links = {"study_id": study_id, "lesion_id": lesion_id, "file": getattr(entry, what)}
-                    code, reason = f"{what}-{fault.code}", f"The {what} {fault.reason}"
-                    problems.append(Problem(entry.row.place, code, reason, fault.remedy, **links))
-                    break
-            else:
-                if entry.phase is not Phase.IGNORED:
-                    usable.append((entry, study_id, lesion_id, str(found["image"]), str(found["mask"])))
-        _store_outlines(connection, source_id, usable, set(lesion_ids))
-
-        pairs = zip(entries, patient_ids, study_ids, strict=True)
-        statements = [Statement(e.row, p, s, e.lesion, f"{source_id}") for e, p, s in pairs]
+        for batch in batches(entries):
+            usable = []
+            for entry, patient_id, study_id, lesion_id in _with_ids(connection, batch):
+                statements.append(Statement(entry.row, patient_id, study_id, entry.lesion, f"{source_id}"))
+                named.add(lesion_id)
+                found = {what: content[file] for what, file in (("image", entry.image), ("mask", entry.mask))}
+                for what, fault in found.items():
+                    if isinstance(fault, InputError):
+                        links = {"study_id": study_id, "lesion_id": lesion_id, "file": getattr(entry, what)}
+                        code, reason = f"{what}-{fault.code}", f"The {what} {fault.reason}"
+                        problems.append(Problem(entry.row.place, code, reason, fault.remedy, **links))
+                        break
+                else:
+                    if entry.phase is not Phase.IGNORED:
+                        usable.append((entry, study_id, lesion_id, str(found["image"]), str(found["mask"])))
+            stacks, outlines = _store_outlines(connection, source_id, usable)
+            stack_ids += stacks
+            outline_ids += outlines
+        mark_missing(connection, tables.stacks, tables.stacks.c.source_id == source_id, stack_ids)
+        mark_missing(connection, tables.outlines, tables.outlines.c.source_id == source_id, outline_ids)
+        _yield_to(connection, source_id, named)
         labelling = store_statements(connection, statements, words)
         replace_problems(connection, f"source {source_id}", problems + labelling.problems)
     return labelling
 
 
+def _with_ids(connection: Connection, entries: list[Entry]) -> Iterator[tuple[Entry, int, int, int]]:
+    """Each with its patient, its study and its lesion."""
+    rows: list[dict[str, object]] = [{"key": e.patient_key, "code": e.row["patient_id"]} for e in entries]
+    patient_ids = sync(connection, tables.patients, ["key"], rows)
+    rows = [{"key": e.study_key, "patient_id": p, "code": e.study} for e, p in zip(entries, patient_ids, strict=True)]
+    study_ids = sync(connection, tables.studies, ["key"], rows)
+    rows = [{"study_id": s, "code": e.lesion} for e, s in zip(entries, study_ids, strict=True)]
+    return zip(
+        entries, patient_ids, study_ids, sync(connection, tables.lesions, ["study_id", "code"], rows), strict=True
+    )
+
+
 def _store_outlines(
-    connection: Connection, source_id: int, usable: list[tuple[Entry, int, int, str, str]], named: set[int]
-) -> None:
+    connection: Connection, source_id: int, usable: list[tuple[Entry, int, int, str, str]]
+) -> tuple[list[int], list[int]]:
+    """Returns the ids of the stacks and of the outlines."""
     common = {"source_id": source_id, "missing": False}
     rows = [
         common
@@ -167,14 +172,12 @@ def _store_outlines(
         | {"location": {"path": e.mask, "segment": e.segment, "channel": e.channel}}
         for (e, _, lesion_id, _, mask), stack_id in zip(usable, stack_ids, strict=True)
     ]
-    outline_ids = sync(connection, tables.outlines, ["lesion_id", "stack_id"], rows)
-    mark_missing(connection, tables.stacks, tables.stacks.c.source_id == source_id, stack_ids)
-    mark_missing(connection, tables.outlines, tables.outlines.c.source_id == source_id, outline_ids)
-    _yield_to(connection, source_id, named)
+    return stack_ids, sync(connection, tables.outlines, ["lesion_id", "stack_id"], rows)
 
 
 def _yield_to(connection: Connection, source_id: int, lesion_ids: set[int]) -> None:
     """A lesion belongs to the manifest that named it last, so that a moved or copied manifest doubles nothing."""
     outlines = tables.outlines
-    others = connection.execute(outlines.select().where(outlines.c.source_id != source_id, ~outlines.c.missing))
+    query = select(*outlines.c["id", "lesion_id"]).where(outlines.c.source_id != source_id, ~outlines.c.missing)
+    others = connection.execute(query.execution_options(yield_per=5000))
     update_by_id(connection, outlines, {row.id: {"missing": True} for row in others if row.lesion_id in lesion_ids})

@@ -72,11 +72,16 @@ class _Marker:
             if row["sop_uid"] not in self._slices:
                 raise InputError("box-unmatched", "No single-frame slice of a stack has that sop_uid.", "Check it.")
             stack, z, size = self._slices[row["sop_uid"]]
-            box, marking = _box(row, size), self.on_stack(*stack)
+            marking = self.on_stack(*stack)
         else:
             path = self._picture(row)
-            box, marking = _box(row, picture_size(self._site.local(path))), self._of_pictures(row)
+            size, marking = picture_size(self._site.local(path)), self._of_pictures(row)
             z = marking.pictures.setdefault(path, len(marking.pictures))
+        try:
+            box = _box(row, size)
+        except InputError:
+            marking.marks.setdefault("doubtful", []).append(z)
+            raise
         own = marking.marks["slices"].setdefault(str(z), [])
         own += [box] if box and box not in own else []
         marking.marks["complete"] |= bool(cells.yes_or_no(row, "complete"))

@@ -42,7 +42,7 @@ class Columns:
         return all(found.keys() & group for group in self.needed)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """`place` is where the user finds it. A column that the table lacks reads as empty."""
 

@@ -29,7 +29,7 @@ class Scheduler:
     def run(self) -> None:
         while True:
             self._sweeper.patiently(self._tick)
-            time.sleep(0.05 if time.monotonic() - self._busy_at < 5 else 0.5)
+            time.sleep(0.1 if time.monotonic() - self._busy_at < 5 else 0.5)
 
     def _tick(self) -> None:
         if time.monotonic() - self._beaten_at > nodes.BEAT_SECONDS:

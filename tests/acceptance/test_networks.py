@@ -16,6 +16,7 @@ from workers.imaging.boxes import boxes_of
 from workers.imaging.masks import Mask
 from workers.imaging.phases import Phase
 from workers.kinds import QUEUES
+from workers.kinds.train_detector import _known
 
 EDGES = "x0", "y0", "x1", "y1"
 
@@ -94,6 +95,16 @@ def test_a_killed_training_of_the_detector_resumes_on_another_worker(cluster, tm
     assert "no job was needed" in cluster("run", tmp_path / "archive").stderr
 
 
+def test_a_slice_with_a_refused_box_is_not_taught_as_empty():
+    study = {
+        "region": [0, 4],
+        "complete": True,
+        "boxes": {"0": [[1, 1, 5, 5]], "1": [[1, 1, 5, 5]]},
+        "doubtful": [1, 2],
+    }
+    assert _known(study) == {0: [[1, 1, 5, 5]], 3: []}
+
+
 def coco(folder, marks):
     images = [{"id": n, "file_name": name, "patient_id": "P1"} for n, name in enumerate(marks)]
     boxes = [(n, box) for n, own in enumerate(marks.values()) for box in own]
@@ -134,4 +145,5 @@ def test_each_format_gives_the_same_boxes_and_problems(hepaflow, tmp_path, write
         Image.new("L", (64, 48)).save(tmp_path / "images" / name)
     assert "needs 4" in hepaflow("run", *write(tmp_path, marks), "--models", "detector").stderr
     assert json.loads(hepaflow.ask("SELECT marks FROM markings"))["slices"] == {"0": [[3, 4, 20, 30]], "1": []}
+    assert json.loads(hepaflow.ask("SELECT marks FROM markings"))["doubtful"] == [2, 2]
     assert hepaflow.problems() == {"box-empty": 1, "box-outside": 1, "image-missing": 1}

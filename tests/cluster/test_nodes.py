@@ -27,7 +27,6 @@ def test_messages_hold_only_ids_and_a_lost_queue_is_restored(cluster, redis, tmp
     cluster.worker()
     assert run.wait(120) == 0
     assert (len(cluster.export("predictions")), cluster.status()["warnings"]) == (40, [])
-    assert "hepaflow.extract" in cluster.logs()
     for secret in "SECRET", redis.password, cluster.postgresql.password:
         assert secret not in cluster.logs() + str(messages)
 

@@ -121,7 +121,8 @@ def test_lost_messages_are_announced_again(site):
     ids = plan(site, "a", "b", "c")
 
     def take(lost_after):
-        return [job_id for job_id, _ in jobs.take_for_publishing(site.engine, "cpu", jobs.LAST, 2, lost_after)]
+        with site.engine.begin() as connection:
+            return [job_id for job_id, _ in jobs.take_for_publishing(connection, "cpu", jobs.LAST, 2, lost_after)]
 
     assert [take(None), take(None), take(None), take(60)] == [ids[:2], ids[2:], [], []]
     change(site, published_at=Now() - 61)
@@ -147,7 +148,7 @@ def test_a_training_gives_way_to_inference_and_goes_on_after_it(site):
     with site.engine.begin() as connection:
         (job_id,) = jobs.plan(connection, "train_cnn", "gpu", [jobs.Plan("long", {})], 0)
         jobs.plan(connection, "detect", "gpu", [jobs.Plan("short", {})], 0)
-    jobs.take_for_publishing(site.engine, "gpu", jobs.LAST, 2, None)
+        jobs.take_for_publishing(connection, "gpu", jobs.LAST, 2, None)
     with pytest.raises(GivingWay), trained(site, job := claim(site, job_id, "gpu"), Counting()):
         pass
     jobs.give_way(site.engine, job)

@@ -1,6 +1,6 @@
 """Boxes on slices. A box is (x0, y0, x1, y1) in pixels, with its far edges exclusive."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from scipy import ndimage
@@ -11,12 +11,14 @@ from workers.imaging.masks import Mask
 class Marks(TypedDict):
     """`slices` has the boxes of each slice that someone looked at. With `complete`, the other slices are empty too.
 
-    `regions` names stored duct masks, whose boxes count as well.
+    `regions` names stored duct masks, whose boxes count as well. A `doubtful` slice has a box that was refused, and
+    is not learned from, since its duct would be taught as background.
     """
 
     slices: dict[str, list[list[float]]]
     regions: list[str]
     complete: bool
+    doubtful: NotRequired[list[int]]
 
 
 def boxes_of(mask: Mask) -> dict[int, list[list[float]]]:

@@ -1,7 +1,6 @@
 """What we read from a DICOM file's header. Names and birth dates are not among it."""
 
 import logging
-import math
 import os
 import re
 import warnings
@@ -247,8 +246,8 @@ def _frame(get: Callable[[str], str], number: int) -> Frame:
 
 def numbers(text: str) -> tuple[float, ...]:
     values = tuple(map(float, text.split("\\"))) if text else ()
-    if not math.isfinite(sum(values)):
-        raise ValueError("not a finite number")
+    if not sum(map(abs, values)) < 1e12:  # Beyond that, later sums would overflow. NaN fails too.
+        raise ValueError("not a plausible number")
     return values
 
 

@@ -35,5 +35,6 @@ def run(site: Site, job: Job) -> Store:
             z - first: [[a - left, b - top, c - left, d - top] for a, b, c, d in own] for z, own in boxes.items()
         },
         "grid": grid,
+        "doubtful": [z - first for z in marks.get("doubtful", ())],
     }
     return lambda _: result

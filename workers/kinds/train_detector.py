@@ -35,7 +35,8 @@ def run(site: Site, job: Job) -> Store:
 def _known(study: dict[str, Any]) -> dict[int, list[list[float]]]:
     """The slices whose ducts are all marked. An unmarked slice of another study may well show some."""
     empty: dict[int, list[list[float]]] = {z: [] for z in range(*study["region"]) if study["complete"]}
-    return empty | {int(z): boxes for z, boxes in study["boxes"].items()}
+    marked = empty | {int(z): boxes for z, boxes in study["boxes"].items()}
+    return {z: boxes for z, boxes in marked.items() if z not in study.get("doubtful", ())}
 
 
 def _reading(site: Site, network: Any, magnification: int, study: dict[str, Any]) -> dict[str, Any]:
