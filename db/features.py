@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, LargeBinary, func, select
 
 from db.rows import batches
 from db.tables import features
@@ -43,3 +43,12 @@ def load_table(
     if places:
         raise LookupError(f"{len(places)} feature vectors are absent, or were made under other settings.")
     return table.reshape(len(rows), -1)
+
+
+def load_feature(connection: Connection, job_ids: Sequence[int], column: int) -> NDArray[np.float64]:
+    """One value of each vector, without fetching the rest."""
+    query = select(features.c.job_id, func.substr(features.c.vector, 8 * column + 1, 8, type_=LargeBinary))
+    found: dict[int, bytes] = {}
+    for batch in batches(job_ids):
+        found.update(connection.execute(query.where(features.c.job_id.in_(batch))).all())
+    return as_values(b"".join(found[job_id] for job_id in job_ids))

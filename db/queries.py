@@ -45,3 +45,9 @@ def champions(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
     """The best of each kind comes first."""
     query = eligible(connection, *kinds).where(models.c.standing == Standing.CHAMPION)
     return list(connection.execute(query.order_by(models.c.kind.desc(), models.c.cv_auc.desc(), models.c.phases)))
+
+
+def imported(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
+    """Those that predict beside the champions."""
+    query = eligible(connection, *kinds).where(models.c.standing == Standing.IMPORTED)
+    return list(connection.execute(query.order_by(models.c.id)))

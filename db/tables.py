@@ -272,7 +272,7 @@ features = Table(
 embeddings = Table("embeddings", metadata, Column("key", Text, primary_key=True), _needed("vectors", LargeBinary))
 
 # A model's id is its version. `artifact` names its file in the store. `settings` says how its inputs are prepared.
-# `figures` has what else its folds have measured.
+# `figures` has what else its folds have measured. `corrected` counts its training labels that have changed since.
 models = Table(
     "models",
     metadata,
@@ -291,6 +291,23 @@ models = Table(
     _needed("standing", Text),
     _needed("validated", Boolean, default=False),
     Column("decision", Text),
+    _needed("provenance", JSON, server_default="{}"),
+    Column("validation_auc", Double),
+    _needed("corrected", Integer, server_default="0"),
+)
+
+# How a model came by a standing. With no `who`, the promotion rule decided, on those `figures`.
+decisions = Table(
+    "decisions",
+    metadata,
+    _id(),
+    _link("model_id", "models", index=True),
+    _link("run_id", "runs", nullable=True),
+    _needed("made_at", Double),
+    _needed("standing", Text),
+    Column("who", Text),
+    _needed("reason", Text),
+    _needed("figures", JSON),
 )
 
 # `inputs` lists the extraction jobs of the outlines that it was made from. `current` is for a champion's, on today's.
@@ -303,6 +320,7 @@ predictions = Table(
     _needed("probability", Double),
     _needed("call", Boolean),
     _needed("current", Boolean, default=False),
+    _needed("flags", Text, server_default=""),
 )
 
 # A study's dilated ducts, on a stack or on exported `pictures`. `marks` is a `workers.imaging.boxes.Marks`.
@@ -329,6 +347,7 @@ findings = Table(
     Column("call", Boolean),
     _needed("current", Boolean, default=False),
     _needed("detections", JSON),
+    _needed("flags", Text, server_default=""),
 )
 
 # Each step replaces the problems in its own `scope`. `subject` uses our ids only; `file` may name a patient.

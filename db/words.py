@@ -46,6 +46,12 @@ class Standing(StrEnum):
     CHAMPION = "champion"
     RETIRED = "retired"
     DECLINED = "declined"
+    AWAITING = "awaiting"
+    """It has passed, and waits for a person's approval."""
+    WITHDRAWN = "withdrawn"
+    """A person has rolled it back."""
+    IMPORTED = "imported"
+    """Another hospital's. It predicts beside the champion, to be measured."""
 
 
 class Command(StrEnum):

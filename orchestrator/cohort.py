@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection, select
 
 from db.problems import Problem
 from db.tables import features, labels, lesions, outlines, splits, stacks, studies
 from db.words import Task
 from workers.imaging.phases import MODELLED
+from workers.learning.statistics import patients_by_class
 
 
 @dataclass(slots=True)
@@ -27,6 +29,11 @@ class Lesion:
     def vectors_in(self, phases: Sequence[str]) -> list[int]:
         return [self.vectors[phase] for phase in phases]
 
+    def inputs_for(self, phases: str) -> str | None:
+        """What a prediction by a model of those phases is stored under. None if it lacks one."""
+        needed = phases.split("+")
+        return "+".join(map(str, self.vectors_in(needed))) if self.vectors.keys() >= set(needed) else None
+
 
 @dataclass(frozen=True)
 class Cohort:
@@ -38,10 +45,8 @@ class Cohort:
         return [x for x in self.lesions if x.split == split and x.label is not None and x.vectors.keys() >= needed]
 
 
-def patients_by_class(members: Sequence[Lesion]) -> tuple[int, int]:
-    """How many patients have a positive lesion, and how many a negative one."""
-    positive, negative = ({each.patient_id for each in members if each.label is label} for label in (True, False))
-    return len(positive), len(negative)
+def patients_of_each_class(members: Sequence[Lesion]) -> tuple[int, int]:
+    return patients_by_class(np.array([x.label for x in members], bool), np.array([x.patient_id for x in members]))
 
 
 def load_cohort(connection: Connection) -> Cohort:

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from db.errors import SetupError
 from db.tables import sources
 from db.words import ModelKind
-from orchestrator import commands
+from orchestrator import running
 from orchestrator.intake.request import Request
 from orchestrator.phantoms import GRID, PHASES, Phantom, write_series
 from orchestrator.progress import progress, say
@@ -41,7 +41,7 @@ def run_demo(workspace: Path, patients: int) -> None:
     with (data / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("patient_id", "diagnosis", "bdtt", "bilirubin"), *map(_labels, range(patients))])
     given = {"labels": data / "labels.csv", "masks": data / "masks", "boxes": data / "ducts"}
-    commands.run(settings, Request.of(data / "archive", **given, allow_missing=True))
+    running.run(settings, Request.of(data / "archive", **given, allow_missing=True))
     say("All of this came from synthetic phantoms.")
 
 

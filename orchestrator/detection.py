@@ -2,29 +2,30 @@
 
 from collections.abc import Container
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sqlalchemy import select
 
 from db import jobs
 from db.connection import exclusive
 from db.problems import Problem, link_to_study, replace_problems
-from db.queries import champions
+from db.queries import champions, imported
 from db.rows import batches, digest
 from db.site import Site
 from db.tables import findings
 from db.words import ModelKind, Split, Task
 from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import fetch_weights
-from orchestrator.prediction import make_current
-from orchestrator.promotion import Evidence, judge_challengers
+from orchestrator.prediction import make_current, stored_scores
+from orchestrator.promotion import Judge
 from orchestrator.scans import Scan, load_scans
 from orchestrator.settings import Settings
 from workers import versions
 from workers.errors import InputError
 from workers.imaging.phases import Phase
 from workers.learning.folds import grouped_folds
+from workers.learning.verdict import Evidence
 from workers.vision.catalogue import COCO, EPOCHS, PRESETS, DetectorDesign
 
 LEAST_MARKED = 4
@@ -43,7 +44,9 @@ class Detection:
         """Returns the new versions. Without `challenge`, only if there is no champion."""
         with self.site.engine.connect() as connection:
             scans = load_scans(connection)
-        judged = judge_challengers(self.site, ModelKind.DETECTOR, lambda rivals: self._evidence(scans, rivals))
+        evidence, approval = partial(self._evidence, scans), self.settings.require_approval
+        judge = Judge(self.site, self.dispatcher.run_id, ModelKind.DETECTOR, evidence, approval)
+        judged = judge.judge()
         with self.site.engine.connect() as connection:
             if champions(connection, ModelKind.DETECTOR) and not challenge:
                 return judged
@@ -54,8 +57,7 @@ class Detection:
         design = self._design(members)
         prepared = self._prepared(members, design.window)
         _check_enough(members := [scan for scan in members if scan.id in prepared])
-        self._fit(design, members, prepared, [(s.inputs, s.label) for s in scans if s.split == Split.VALIDATION])
-        return judged + judge_challengers(self.site, ModelKind.DETECTOR, lambda rivals: self._evidence(scans, rivals))
+        return judged + judge.judge(self._fit(design, members, prepared))
 
     def _design(self, members: list[Scan]) -> DetectorDesign:
         own = self.settings.detector
@@ -81,8 +83,8 @@ class Detection:
                     link_to_study(connection, job_id, scan.id)
         return {scan.id: result for scan, result in zip(scans, results.values(), strict=True) if result}
 
-    def _fit(self, design: DetectorDesign, members: list[Scan], prepared: dict[int, Any], judges: object) -> None:
-        """Each fold is a job, and so is the last fit, on all of them."""
+    def _fit(self, design: DetectorDesign, members: list[Scan], prepared: dict[int, Any]) -> list[int]:
+        """Each fold is a job, and so is the last fit, on all of them. Returns the job that makes the model, if any."""
         count = self.settings.detector.folds
         folds = _folds(members, count) if count else [-1] * len(members)
         parts = [[scan for scan, own in zip(members, folds, strict=True) if own == fold] for fold in range(count)]
@@ -94,23 +96,24 @@ class Detection:
             return jobs.Plan(digest("fit", versions.DETECTOR, whole := payload | {"settings": asdict(design)}), whole)
 
         results = self.dispatcher.work("train_detector", "Training the detector", [*map(plan, parts), plan([])])
-        if None not in results.values():
-            *fold_jobs, last = results
-            known = (
-                [{"patient": s.patient_id, "label": s.label, "clinical": s.clinical} for s in own] for own in parts
-            )
-            payload = {
-                "task": Task.BDTT,
-                "phases": [Phase.VENOUS],
-                "recipe": None,
-                "settings": asdict(design),
-                "last": last,
-                "folds": list(zip(fold_jobs, known, strict=True)),
-                "patients": len({scan.patient_id for scan in members}),
-            }
-            self.dispatcher.work(
-                "assess_detector", "Assessing it", [jobs.Plan(digest("assess", payload, judges), payload)]
-            )
+        if None in results.values():
+            return []
+        *fold_jobs, last = results
+        known = ([{"patient": s.patient_id, "label": s.label, "clinical": s.clinical} for s in own] for own in parts)
+        payload = {
+            "task": Task.BDTT,
+            "phases": [Phase.VENOUS],
+            "recipe": None,
+            "settings": asdict(design),
+            "sensitivity": self.settings.sensitivity,
+            "last": last,
+            "folds": list(zip(fold_jobs, known, strict=True)),
+            "patients": len({scan.patient_id for scan in members}),
+            "taught": [scan.lesson for scan in members],
+        }
+        return list(
+            self.dispatcher.work("assess_detector", "Assessing it", [jobs.Plan(digest("assess", payload), payload)])
+        )
 
     def _evidence(self, scans: list[Scan], rivals: list[Any]) -> Evidence:
         members = [scan for scan in scans if scan.split == Split.VALIDATION and scan.label is not None]
@@ -120,10 +123,8 @@ class Detection:
         """Detects in those that the model has not read as they are now."""
 
         def stored() -> dict[int, float]:
-            query = select(*findings.c["study_id", "inputs", "share"]).where(findings.c.model_id == model.id)
-            now = {(scan.id, scan.inputs) for scan in scans}
             with self.site.engine.connect() as connection:
-                return {key: share for key, inputs, share in connection.execute(query) if (key, inputs) in now}
+                return stored_scores(connection, model, scans)
 
         window, known = model.settings["window"], stored()
         missing = [scan for scan in scans if scan.id not in known and (window or scan.pictures)]
@@ -138,6 +139,7 @@ class Detection:
     def predict(self, studies: Container[int] | None) -> None:
         with self.site.engine.connect() as connection:
             scans, serving = load_scans(connection), champions(connection, ModelKind.DETECTOR)
+            serving += imported(connection, ModelKind.DETECTOR)
         for model in serving:
             self._shares(model, [scan for scan in scans if studies is None or scan.id in studies])
         self.match()

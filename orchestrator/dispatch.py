@@ -11,6 +11,7 @@ from db import jobs, nodes, runs
 from db.connection import Now, exclusive
 from db.errors import SetupError
 from db.site import Site
+from db.tables import problems
 from orchestrator.progress import progress, say
 from orchestrator.queues import Queue, RedisQueue
 from orchestrator.sweeping import Sweeper
@@ -39,6 +40,13 @@ class Dispatcher:
     def count_open(self, *kinds: str, priority: int = jobs.LAST) -> int:
         with self._engine.connect() as connection:
             return jobs.count_open(connection, kinds, priority)
+
+    def reason_for(self, kind: str) -> str:
+        """Why a job of that kind ended without a result."""
+        query = problems.select().where(problems.c.subject.startswith(f"{kind} job ", autoescape=True))
+        with self._engine.connect() as connection:
+            problem = connection.execute(query.limit(1)).first()
+        return f"{problem.reason} {problem.remedy}" if problem else ""
 
     def plan(self, connection: Connection, kind: str, plans: Sequence[jobs.Plan], insist: bool = False) -> list[int]:
         """What has failed gets one more chance in each run."""

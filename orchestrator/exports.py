@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Join, Select, case, literal, select, union_all
+from sqlalchemy import Connection, Join, Select, Text, case, literal, select, union_all
 
 from db.features import as_values
 from db.queries import (
@@ -13,10 +13,12 @@ from db.queries import (
     PATIENT,
     SCANNED,
     STUDY,
+    champions,
     listed_problems,
 )
 from db.rows import setting
 from db.tables import (
+    decisions,
     features,
     files,
     findings,
@@ -35,6 +37,8 @@ from db.tables import (
     studies,
 )
 from orchestrator.cohort import load_cohort
+from orchestrator.corrections import taught
+from orchestrator.progress import moment
 from orchestrator.writers import Export
 
 _CARRIED = {"x": "shift_x", "y": "shift_y", "z": "shift_z", "fit": "fit"}
@@ -121,7 +125,7 @@ def _predictions(connection: Connection, everything: bool) -> Export:
     query = (
         select(PATIENT, STUDY, LESION, models.c.task, models.c.kind.label("model"), models.c.id.label("version"))
         .add_columns(predictions.c.probability, predictions.c.call, _SPLIT, models.c.phases, models.c.validated)
-        .add_columns(lesions.c.automatic, predictions.c.current)
+        .add_columns(lesions.c.automatic, predictions.c.current, predictions.c.flags)
         .select_from(predictions.join(lesions).join(studies).join(patients).outerjoin(splits))
         .join(models, models.c.id == predictions.c.model_id)
         .where(predictions.c.current | everything)
@@ -131,6 +135,7 @@ def _predictions(connection: Connection, everything: bool) -> Export:
             PATIENT, STUDY, literal(""), models.c.task, models.c.kind, models.c.id, findings.c.share, findings.c.call
         )
         .add_columns(splits.c.split, models.c.phases, models.c.validated, literal(False), findings.c.current)
+        .add_columns(findings.c.flags)
         .select_from(
             findings.join(studies).join(patients).outerjoin(splits).join(models, models.c.id == findings.c.model_id)
         )
@@ -164,9 +169,44 @@ def _problems(connection: Connection, _: bool) -> Export:
 def _models(connection: Connection, _: bool) -> Export:
     query = select(models.c.task, models.c.kind.label("model"), models.c.id.label("version"))
     query = query.add_columns(*models.c["phases", "standing", "validated", "patients", "kept", "cv_auc", "decision"])
+    query = query.add_columns(*models.c["validation_auc", "corrected"], jobs.c.finished_at.label("made_at"))
+    query = query.add_columns(*(models.c.provenance[key].as_string().label(key) for key in ("hepaflow", "code")))
     query = query.add_columns(models.c.settings["backbone"].as_string().label("backbone"))
-    query = query.add_columns(recipes.c.engine, recipes.c.digest.label("recipe"), models.c.artifact)
-    return _of(connection, query.join_from(models, recipes, isouter=True).order_by(models.c.id))
+    query = query.add_columns(
+        recipes.c.engine,
+        recipes.c.digest.label("recipe"),
+        models.c.artifact,
+        models.c.settings.cast(Text).label("settings"),
+    )
+    return _dated(_of(connection, query.select_from(models.join(jobs).outerjoin(recipes)).order_by(models.c.id)))
+
+
+def _dated(export: Export) -> Export:
+    at = list(export.columns).index("made_at")
+    return Export(export.columns | {"made_at": str}, ((*r[:at], moment(r[at]), *r[at + 1 :]) for r in export.rows))
+
+
+def _decisions(connection: Connection, _: bool) -> Export:
+    query = select(decisions.c.made_at, models.c.kind.label("model"), models.c.id.label("version"), models.c.phases)
+    query = query.add_columns(
+        *decisions.c["standing", "who", "reason"], decisions.c.figures.cast(Text).label("figures")
+    )
+    return _dated(_of(connection, query.join_from(decisions, models).order_by(decisions.c.id)))
+
+
+def _training(connection: Connection, everything: bool) -> Export:
+    """What the champions, or all versions, were trained on."""
+    owners = {row[0]: row[1:] for row in connection.execute(select(studies.c.id, PATIENT, STUDY).join(patients))}
+    codes = dict(connection.execute(select(lesions.c.id, lesions.c.code)).all())
+    chosen = connection.execute(models.select().order_by(models.c.id)).all() if everything else champions(connection)
+    rows = (
+        (model.id, model.kind, *owners[study_id], codes.get(lesion_id), label)
+        for model in chosen
+        for study_id, lesion_id, label in taught(connection, model)
+    )
+    return Export(
+        {"version": int} | dict.fromkeys(("model", "patient_id", "study_id", "lesion_id"), str) | {"label": bool}, rows
+    )
 
 
 def listed_jobs(connection: Connection, *among: Any) -> Export:
@@ -185,5 +225,7 @@ TABLES: dict[str, Callable[[Connection, bool], Export]] = {
     "files": _files,
     "stacks": _stacks,
     "models": _models,
+    "decisions": _decisions,
+    "training": _training,
     "jobs": lambda connection, _: listed_jobs(connection),
 }

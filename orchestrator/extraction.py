@@ -22,15 +22,18 @@ def choose_recipe(connection: Connection, params: Path | None, engine: str | Non
     return load_recipe(given, engine or (kept.engine if kept else Engine.NATIVE))
 
 
-def adopt_recipe(connection: Connection, recipe: Recipe) -> int:
+def store_recipe(connection: Connection, recipe: Recipe) -> int:
     row = {
         "digest": recipe.digest,
         "engine": recipe.engine,
         "method_version": versions.RADIOMICS,
         "params": recipe.params,
     }
-    (recipe_id,) = sync(connection, recipes, ["digest"], [row])
-    set_setting(connection, "recipe", recipe_id)
+    return sync(connection, recipes, ["digest"], [row])[0]
+
+
+def adopt_recipe(connection: Connection, recipe: Recipe) -> int:
+    set_setting(connection, "recipe", recipe_id := store_recipe(connection, recipe))
     return recipe_id
 
 

@@ -9,21 +9,35 @@ from db import runs, tables
 from db.errors import SetupError
 from db.paths import disk_name, stored_name
 from db.words import Command, SourceKind, State
+from orchestrator.extraction import choose_recipe
 from orchestrator.intake.request import Request
 from orchestrator.intake.sources import Source
 from orchestrator.settings import Settings
 from workers.radiomics.recipe import Recipe, load_recipe
 
-_METHOD = {"max_slice_thickness", "labels", "label_window_days", "cnn", "detector", "weights"}
+_METHOD = {
+    "max_slice_thickness",
+    "labels",
+    "label_window_days",
+    "cnn",
+    "detector",
+    "weights",
+    "sensitivity",
+    "require_approval",
+}
+
+
+def method_of(settings: Settings) -> dict[str, Any]:
+    weights = settings.weights and str(settings.weights.absolute())
+    return settings.model_dump(mode="json", include=_METHOD) | {"weights": weights}
 
 
 def orders_of(settings: Settings, request: Request, recipe: Recipe) -> dict[str, Any]:
-    method = settings.model_dump(mode="json", include=_METHOD)
     return {
         "given": [[each.kind, stored_name(str(each.path))] for each in request.given],
         "allow_missing": request.allow_missing,
         "models": settings.models,
-        "method": method | {"weights": settings.weights and str(settings.weights.absolute())},
+        "method": method_of(settings),
         "recipe": [recipe.params, recipe.engine],
         # Not the command: that comes from a node's own settings, so that writing to the database runs no program.
         "segmenter": bool(settings.segmenter),
@@ -35,10 +49,14 @@ def request_of(run: Any) -> Request:
     return Request(given, {}, run.orders["allow_missing"], run.started_at)
 
 
-def latest_method(connection: Connection, settings: Settings) -> tuple[Settings, Recipe]:
-    """As the last `run` had them."""
+def latest_method(connection: Connection, settings: Settings, own_first: bool) -> tuple[Settings, Recipe]:
+    """As the last `run` had them. With `own_first`, except for what this node's settings say."""
     run = runs.latest(connection, Command.RUN, tables.runs.c.state != State.FAILED)
-    assert run
-    if run.orders["segmenter"] and not settings.segmenter:
+    if run and run.orders["segmenter"] and not settings.segmenter:
         raise SetupError("The last run had a `segmenter`, and this node has none. Give it the same.")
-    return settings.with_values(run.orders["method"]), load_recipe(*run.orders["recipe"])
+    own = settings.model_fields_set if own_first else set()
+    if run:
+        settings = settings.with_values({key: value for key, value in run.orders["method"].items() if key not in own})
+    if run and not own & {"params", "engine"}:
+        return settings, load_recipe(*run.orders["recipe"])
+    return settings, choose_recipe(connection, settings.params, settings.engine)

@@ -14,6 +14,7 @@ from db.site import Site
 from db.tables import markings
 from db.words import Command, ModelKind, SourceKind
 from orchestrator.cohort import Cohort, load_cohort
+from orchestrator.corrections import count_corrections
 from orchestrator.detection import Detection
 from orchestrator.dispatch import Dispatcher
 from orchestrator.extraction import plan_extractions
@@ -26,7 +27,7 @@ from orchestrator.learners import CNN, LSR, Learner
 from orchestrator.leases import free_the_dead, held
 from orchestrator.prediction import Wanted, make_predictions, match_champions
 from orchestrator.progress import say
-from orchestrator.promotion import judge_challengers, on_lesions
+from orchestrator.promotion import Judge, on_lesions
 from orchestrator.queues import open_queues
 from orchestrator.settings import Settings
 from orchestrator.splitting import assign_splits
@@ -96,7 +97,7 @@ class Pipeline:
         return [kind for kind in ModelKind if marked or kind is not ModelKind.DETECTOR]
 
     def train(self, kind: ModelKind, challenge: bool) -> list[int]:
-        """Returns the new versions."""
+        """Returns the versions that were decided on."""
         self._check(kind)
         with self.site.engine.connect() as connection:
             if not self.dispatcher.is_alone(connection) and self.dispatcher.count_open(f"train_{kind}"):
@@ -108,10 +109,10 @@ class Pipeline:
             return judged
         learner, cohort = self._learner(kind), self.cohort()
         evidence = partial(on_lesions, self.site, self.dispatcher, learner, cohort)
-        judged = judge_challengers(self.site, kind, evidence)  # Any that an interrupted run left.
-        train_learner(self.site, self.dispatcher, learner, cohort, challenge)
-        judged += judge_challengers(self.site, kind, evidence)
-        self._match(cohort)
+        judge = Judge(self.site, self.dispatcher.run_id, kind, evidence, self.settings.require_approval)
+        judged = judge.judge()  # Any that an interrupted run left.
+        trainings = train_learner(self.site, self.dispatcher, learner, cohort, challenge, self.settings.sensitivity)
+        judged += judge.judge(trainings)
         return judged
 
     def predict(self, kind: ModelKind, studies: Container[int] | None = None) -> None:
@@ -123,7 +124,15 @@ class Pipeline:
             matched = self._match(cohort := self.cohort()).items()
             wanted = {model: [x for x in own if studies is None or x.study_id in studies] for model, own in matched}
             make_predictions(self.site, self.dispatcher, self._learner(kind), wanted)
-            self._match(cohort)
+            self._match(cohort)  # At once, since a network's training may come next.
+
+    def review(self) -> Cohort:
+        """Bring the current predictions and the counts of corrected labels up to date."""
+        self._detection.match()
+        with exclusive(self.site.engine) as connection:
+            match_champions(connection, cohort := load_cohort(connection))
+            count_corrections(connection, cohort)
+        return cohort
 
     def _learner(self, kind: ModelKind) -> Learner:
         return LSR() if kind is ModelKind.LSR else CNN(self.settings, self.site, self.dispatcher)
@@ -146,9 +155,9 @@ class Pipeline:
 
 
 @contextmanager
-def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
+def open_pipeline(settings: Settings, create: bool = False) -> Iterator[Pipeline]:
     """For a command that no scheduler carries on."""
-    site = open_site(settings)
+    site = open_site(settings, create)
     with conducted(settings, site, begin_run(site, Command.OTHER, {})) as pipeline:
         yield pipeline
 

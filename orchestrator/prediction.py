@@ -1,13 +1,14 @@
 """Matching each lesion with its champions, and getting the predictions that are missing."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, select
 
 from db import jobs
 from db.problems import Problem, replace_problems
-from db.queries import champions
+from db.queries import champions, imported
 from db.rows import batches, digest
 from db.site import Site
 from db.tables import models, predictions
@@ -15,15 +16,13 @@ from db.words import ModelKind
 from orchestrator.cohort import Cohort, Lesion
 from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import Learner
+from orchestrator.results import subject_and_score, table_of
+from orchestrator.scans import Scan
 
 Wanted = dict[int, list[Lesion]]
 """Lesions, by the model that is to predict them."""
 
 _BATCH = 1000
-
-
-def _inputs(lesion: Lesion, phases: str) -> str:
-    return "+".join(map(str, lesion.vectors_in(phases.split("+"))))
 
 
 def match_champions(connection: Connection, cohort: Cohort) -> Wanted:
@@ -32,11 +31,13 @@ def match_champions(connection: Connection, cohort: Cohort) -> Wanted:
     Their predictions become current. One that was made from other inputs stops being so at once.
     """
     serving, wanted, keys, problems = champions(connection, ModelKind.LSR, ModelKind.CNN), defaultdict(list), set(), []
+    for model in imported(connection, ModelKind.LSR, ModelKind.CNN):
+        wanted[model.id] = [lesion for lesion in cohort.lesions if lesion.inputs_for(model.phases)]
     for lesion in cohort.lesions:
         able = {row.kind: row for row in reversed(serving) if lesion.vectors.keys() >= set(row.phases.split("+"))}
         for model in able.values():
             wanted[model.id].append(lesion)
-            keys.add((lesion.id, model.id, _inputs(lesion, model.phases)))
+            keys.add((lesion.id, model.id, lesion.inputs_for(model.phases)))
         if serving and not able:
             reason = f"No model serves its phases ({', '.join(lesion.vectors)})."
             remedy = "Label more patients who have these phases."
@@ -46,7 +47,7 @@ def match_champions(connection: Connection, cohort: Cohort) -> Wanted:
     return wanted
 
 
-def make_current(connection: Connection, table: Table, keys: set[tuple[int, int, str]]) -> None:
+def make_current(connection: Connection, table: Table, keys: set[tuple[int, int, Any]]) -> None:
     """Exactly the rows with these keys: the subject, the model and the inputs."""
     stored = select(*table.primary_key, table.c.current).where(
         table.c.current | table.c.model_id.in_({key[1] for key in keys})
@@ -61,11 +62,12 @@ def make_current(connection: Connection, table: Table, keys: set[tuple[int, int,
         connection.execute(table.update().where(*this).values(current=~table.c.current), flips)
 
 
-def stored_scores(connection: Connection, model: Any, lesions: list[Lesion]) -> dict[int, float]:
-    """The probabilities that a model has given those lesions as they are now."""
-    now = {(lesion.id, _inputs(lesion, model.phases)) for lesion in lesions}
-    query = select(*predictions.c["lesion_id", "inputs", "probability"]).where(predictions.c.model_id == model.id)
-    return {lesion_id: value for lesion_id, inputs, value in connection.execute(query) if (lesion_id, inputs) in now}
+def stored_scores(connection: Connection, model: Any, members: Sequence[Lesion | Scan]) -> dict[int, float]:
+    """The scores that a model has given those lesions or studies as they are now."""
+    now = {(each.id, each.inputs_for(model.phases)) for each in members}
+    table = table_of(model.kind)
+    query = select(*subject_and_score(table), table.c.inputs).where(table.c.model_id == model.id)
+    return {key: value for key, value, inputs in connection.execute(query) if (key, inputs) in now}
 
 
 def make_predictions(site: Site, dispatcher: Dispatcher, learner: Learner, wanted: Wanted) -> None:
@@ -78,7 +80,7 @@ def make_predictions(site: Site, dispatcher: Dispatcher, learner: Learner, wante
         missing = [(x, x.vectors_in(model.phases.split("+"))) for x in wanted[model.id] if x.id not in made[model.id]]
         inputs = learner.inputs(model.settings, {v for _, vectors in missing for v in vectors}) if missing else {}
         rows = (
-            [lesion.id, _inputs(lesion, model.phases), [inputs[v] for v in vectors]]
+            [lesion.id, lesion.inputs_for(model.phases), [inputs[v] for v in vectors]]
             for lesion, vectors in missing
             if all(v in inputs for v in vectors)
         )

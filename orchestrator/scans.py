@@ -32,6 +32,14 @@ class Scan:
         """Whether a slice without a box is known to be empty."""
         return self.marks["complete"] or (self.label is False and not self.has_ducts)
 
+    @property
+    def lesson(self) -> list[Any]:
+        """What a detector learns from it, in short."""
+        return [self.id, digest(self.marks), self.label]
+
+    def inputs_for(self, phases: str) -> str:
+        return self.inputs
+
 
 def load_scans(connection: Connection) -> list[Scan]:
     live = select(*stacks.c["id", "study_id", "content", "phase"]).where(~stacks.c.missing)

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import tomllib
+from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
@@ -96,6 +97,9 @@ class Settings(BaseSettings):
     cnn: CNNSettings = CNNSettings()
     detector: DetectorSettings = DetectorSettings()
     weights: Path | None = None
+    sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
+    require_approval: bool = False
+    night_at: Literal["never"] | time = time(2)
     job_seconds: PositiveFloat = 7200
     job_gigabytes: PositiveFloat | None = None
     flower_host: str = "127.0.0.1"
@@ -106,6 +110,14 @@ class Settings(BaseSettings):
     @classmethod
     def _split_names(cls, names: Any) -> Any:
         return re.findall(r"\w+", names.lower()) if isinstance(names, str) else names
+
+    @field_validator("night_at", mode="before")
+    @classmethod
+    def _read_clock(cls, at: Any) -> Any:
+        """pydantic would take a bare number for seconds, and would accept a zone that the scheduler does not use."""
+        if at != "never" and not re.fullmatch(r"\d?\d:\d\d(:\d\d)?", str(at)):
+            raise ValueError('write a local time such as "02:00", or "never"')
+        return f"0{at}" if str(at)[1] == ":" else at
 
     @field_validator("segmenter", mode="before")
     @classmethod
@@ -136,6 +148,10 @@ class Settings(BaseSettings):
         if not self.broker_url:
             raise SetupError(f"{who} needs HEPAFLOW_BROKER_URL. On one machine, `hepaflow up` starts everything.")
         return self.broker_url
+
+    @property
+    def report_file(self) -> Path:
+        return self.workspace / "report.html"
 
     @property
     def flower_address(self) -> str:

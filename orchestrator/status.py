@@ -10,10 +10,10 @@ from sqlalchemy import Connection, func, select, union_all
 from db import nodes, runs, tables
 from db.connection import Now
 from db.jobs import OPEN
-from db.queries import SCANNED, champions, listed_problems
+from db.queries import SCANNED, champions, eligible, listed_problems
 from db.tables import files, jobs, outlines, predictions, stacks, studies
-from db.words import Command, State
-from orchestrator.progress import counted
+from db.words import Command, Standing, State
+from orchestrator.progress import counted, moment
 from workers.kinds import TRAINING
 
 _RECENT_SECONDS = 60
@@ -78,7 +78,8 @@ def status(connection: Connection) -> dict[str, Any]:
             n.name: {"slots": n.slots, "busy": busy.get(n.name, 0)} for n in alive if n.role != nodes.SCHEDULER
         },
         "schedulers": [node.name for node in alive if node.role == nodes.SCHEDULER],
-        "warnings": list(_warnings(connection, alive, queues)),
+        "last_night": last_night(connection),
+        "warnings": [*_warnings(connection, alive, queues), *model_warnings(connection)],
         "training": [{"job": job_id, **progress} for job_id, progress in connection.execute(training) if progress],
         "problems": tally(listed_problems().subquery().c.code),
         "champions": [
@@ -87,6 +88,21 @@ def status(connection: Connection) -> dict[str, Any]:
         ],
         "seconds_left": _seconds_left(connection, left),
     }
+
+
+def last_night(connection: Connection) -> dict[str, Any] | None:
+    if (run := runs.latest(connection, Command.NIGHTLY)) is None:
+        return None
+    return {"run": run.id, "started": moment(run.started_at), "state": run.state, "summary": run.summary or ""}
+
+
+def model_warnings(connection: Connection) -> Iterator[str]:
+    for model in champions(connection):
+        if model.corrected:
+            labels = counted(model.corrected, "label that has", "labels that have")
+            yield f"The champion {model.kind} version {model.id} was trained on {labels} since been corrected."
+    for model in connection.execute(eligible(connection).where(tables.models.c.standing == Standing.AWAITING)):
+        yield f"The {model.kind} version {model.id} awaits approval: `hepaflow models promote {model.id}`."
 
 
 def _warnings(connection: Connection, alive: list[Any], queues: dict[str, int]) -> Iterator[str]:
@@ -134,4 +150,7 @@ def status_lines(facts: dict[str, Any]) -> Iterator[str]:
         yield f"Champion: {model['model']} version {model['version']}, {model['phases']}{mark}"
     if (left := facts["seconds_left"]) != 0:
         yield f"Time left: {'unknown, since no job has ended lately' if left is None else timedelta(seconds=left)}"
+    if night := facts["last_night"]:
+        why = f" {night['summary'].splitlines()[0]}" if night["state"] == State.FAILED else ""
+        yield f"Last night: {night['state']}, started {night['started']}.{why}"
     yield from (f"Warning: {text}" for text in facts["warnings"])

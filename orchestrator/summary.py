@@ -1,20 +1,20 @@
 """What a command did, in a few lines. They name no patient."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from sqlalchemy import Connection, func, select
 
-from db.queries import champions, listed_problems
-from db.tables import findings, jobs, models, predictions
+from db.queries import champions, imported, listed_problems
+from db.tables import decisions, jobs, models
 from db.words import ModelKind, Split, State
-from orchestrator.cohort import Lesion, load_cohort
-from orchestrator.progress import counted
-from orchestrator.promotion import Evidence
-from orchestrator.scans import Scan, load_scans
-from orchestrator.settings import DEFAULT_WORKSPACE, Settings
-from orchestrator.status import file_counts, stage_counts
-from workers.learning.statistics import Estimate, auc_with_interval
+from orchestrator.cohort import Cohort
+from orchestrator.pipeline import Pipeline
+from orchestrator.progress import counted, say
+from orchestrator.results import Results, load_results, table_of
+from orchestrator.settings import DEFAULT_WORKSPACE
+from orchestrator.status import file_counts, model_warnings, stage_counts
+from workers.learning.statistics import Estimate
 
 # The reasons for other codes may quote a cell, a segment or a file name, so the summary gives only their remedies.
 _QUOTABLE = {"too-few-patients", "job-failed", "job-quarantined", "engine-missing"}
@@ -27,7 +27,20 @@ _FIGURES = {
 }
 
 
-def summary(connection: Connection, settings: Settings, since: float) -> Iterator[str]:
+def summarise(pipeline: Pipeline, cohort: Cohort, notes: list[str]) -> str:
+    """Says it too."""
+    with pipeline.site.engine.connect() as connection:
+        lines = [*_work(connection, pipeline.dispatcher.started_at), *_problems(connection)]
+        for kind in ModelKind:
+            lines += _models(connection, cohort, kind, pipeline.dispatcher.run_id)
+        say(text := "\n".join([*lines, *(f"Warning: {each}" for each in model_warnings(connection)), *notes]))
+    here = (workspace := pipeline.settings.workspace) == DEFAULT_WORKSPACE.absolute()
+    option = "" if here else f" --workspace {shlex.quote(str(workspace))}"
+    say(f"Results: hepaflow export predictions{option} (or features, problems, models)")
+    return text
+
+
+def _work(connection: Connection, since: float) -> Iterator[str]:
     query = select(jobs.c.kind, func.count()).where(jobs.c.state == State.DONE, jobs.c.finished_at >= since)
     done = connection.execute(query.group_by(jobs.c.kind).order_by(func.min(jobs.c.finished_at))).all()
     yield f"Done: {', '.join(counted(count, f'{kind} job') for kind, count in done) or 'no job was needed'}."
@@ -41,12 +54,6 @@ def summary(connection: Connection, settings: Settings, since: float) -> Iterato
     )
     if counts["searched"]:
         yield f"Searched for dilated ducts: {counted(counts['searched'], 'study', 'studies')}."
-    yield from _problems(connection)
-    for kind in ModelKind:
-        yield from _models(connection, kind)
-    here = settings.workspace == DEFAULT_WORKSPACE.absolute()
-    option = "" if here else f" --workspace {shlex.quote(str(settings.workspace))}"
-    yield f"Results: hepaflow export predictions{option} (or features, problems, models)"
 
 
 def _problems(connection: Connection) -> Iterator[str]:
@@ -58,31 +65,36 @@ def _problems(connection: Connection) -> Iterator[str]:
         yield f"  {count:,} × {code}: {f'{reason} ' if code in _QUOTABLE else ''}{remedy}"
 
 
-def _models(connection: Connection, kind: ModelKind) -> Iterator[str]:
-    by_study = kind is ModelKind.DETECTOR
-    table = findings if by_study else predictions
-    query = select(*table.c[("study_id", "share") if by_study else ("lesion_id", "probability")], table.c.model_id)
-    rows = connection.execute(query.join(models).where(table.c.current, models.c.kind == kind)).all()
-    scores, used = {row[0]: row[1] for row in rows}, {row.model_id for row in rows}
+def _models(connection: Connection, cohort: Cohort, kind: ModelKind, run_id: int) -> Iterator[str]:
+    """Those in use, and those that this run has decided on."""
+    table = table_of(kind)
+    used = set(connection.scalars(select(table.c.model_id).where(table.c.current).distinct()))
     serving = [model for model in champions(connection, kind) if model.id in used]
-    for model in serving:
-        yield f"Model: {model_line(connection, model.id)}"
-    if not serving:
-        return
-    members: Sequence[Lesion | Scan] = load_scans(connection) if by_study else load_cohort(connection).lesions
-    tested = Evidence.of([each for each in members if each.split == Split.TEST and each.label is not None], {0: scores})
-    if min(tested.patients_by_class) < 2:
-        yield "Test AUC: not given, since the test split has under 2 labelled patients of a class."
-        return
-    estimate = auc_with_interval(tested.labels, tested.scores[0], tested.patients)
-    subjects = counted(len(tested.labels), *(("study", "studies") if by_study else ("lesion",)))
-    mark = "" if all(model.validated for model in serving) else " (unvalidated model)"
-    yield f"Test AUC: {estimate} on {subjects} of {counted(len(set(tested.patients)), 'patient')}{mark}."
+    decided = select(decisions.c.model_id).join(models).where(decisions.c.run_id == run_id, models.c.kind == kind)
+    for number in sorted({*connection.scalars(decided), *(model.id for model in serving)}):
+        yield f"Model: {model_line(connection, number)}"
+    if serving:
+        mark = "" if all(model.validated for model in serving) else " (unvalidated model)"
+        yield f"Test AUC: {_measured(load_results(connection, cohort, kind).of_split(Split.TEST), kind)}{mark}."
+    for model in serving + imported(connection, kind):
+        if model.provenance.get("imported"):
+            results = load_results(connection, cohort, kind, model)
+            yield f"External AUC of version {model.id}: {_measured(results, kind)}."
+    flagged = select(table.c.flags, func.count()).join(models).where(table.c.current, models.c.kind == kind)
+    for flags, count in connection.execute(flagged.where(table.c.flags != "").group_by(table.c.flags)):
+        yield f"Unlike the training data: {counted(count, f'{kind} prediction')} flagged {flags}."
+
+
+def _measured(results: Results, kind: ModelKind) -> str:
+    if (estimate := results.auc) is None:
+        return "not given, since it has under 2 labelled patients of a class"
+    subjects = counted(len(results.rows), *(("study", "studies") if kind is ModelKind.DETECTOR else ("lesion",)))
+    return f"{estimate} on {subjects} of {counted(len(set(results.patients)), 'patient')}"
 
 
 def model_line(connection: Connection, version: int) -> str:
     model = connection.execute(models.select().where(models.c.id == version)).one()
-    standing = model.standing + ("" if model.validated else ", unvalidated")
+    standing = model.standing + ("" if model.validated or model.standing == "declined" else ", unvalidated")
     if model.kind == ModelKind.DETECTOR:
         parts = [f"{model.settings['preset']} preset"]
         estimates = ((name, model.figures[key]) for key, name in _FIGURES.items() if key in model.figures)

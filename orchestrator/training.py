@@ -1,6 +1,8 @@
 """Planning a model for each set of phases that has enough patients."""
 
+from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 from sqlalchemy import literal
 
@@ -11,51 +13,53 @@ from db.queries import champions
 from db.rows import digest, setting
 from db.site import Site
 from db.words import Split, Task
-from orchestrator.cohort import Cohort, Lesion, patients_by_class
+from orchestrator.cohort import Cohort, Lesion, patients_of_each_class
 from orchestrator.dispatch import Dispatcher
 from orchestrator.learners import Learner
 from workers import versions
 from workers.imaging.phases import MODELLED
-
-LEAST_PATIENTS = 10
-"""Of each class: in `train` to fit a model, and in `validation` to judge one."""
+from workers.learning.verdict import LEAST_PATIENTS
 
 
-def train_learner(site: Site, dispatcher: Dispatcher, learner: Learner, cohort: Cohort, challenge: bool) -> None:
-    """Without `challenge`, only the sets that have no champion are trained."""
+def phase_sets(cohort: Cohort) -> dict[tuple[str, ...], list[Lesion]]:
+    """Each set of phases with its labelled `train` lesions, the largest sets first."""
+    present = [phase for phase in MODELLED if any(phase in lesion.vectors for lesion in cohort.lesions)]
+    sets = (each for size in range(len(present), 0, -1) for each in combinations(present, size))
+    return {phases: cohort.labelled(Split.TRAIN, phases) for phases in sets}
+
+
+def listed(members: list[Lesion], phases: Sequence[str], inputs: dict[int, Any]) -> list[list[Any]]:
+    """As a training job takes them."""
+    return [[each.patient_id, each.label, [inputs[v] for v in each.vectors_in(phases)]] for each in members]
+
+
+def train_learner(
+    site: Site, dispatcher: Dispatcher, learner: Learner, cohort: Cohort, challenge: bool, sensitivity: float | None
+) -> list[int]:
+    """Returns the jobs. Without `challenge`, only the sets that have no champion are trained."""
     with site.engine.connect() as connection:
         recipe_id, served = setting(connection, "recipe"), {row.phases for row in champions(connection, learner.kind)}
-    present = [phase for phase in MODELLED if any(phase in lesion.vectors for lesion in cohort.lesions)]
-    sets = [each for size in range(len(present), 0, -1) for each in combinations(present, size)]
-    taught = {phases: cohort.labelled(Split.TRAIN, phases) for phases in sets}
-    wanted = {
-        p: members for p, members in taught.items() if _enough(members) and (challenge or "+".join(p) not in served)
-    }
-    plans = []
-    if wanted:
-        common = {"task": Task.HCC, "recipe": recipe_id, "settings": (settings := learner.settings())}
-        inputs = learner.inputs(
-            settings, {v for p, members in wanted.items() for x in members for v in x.vectors_in(p)}
-        )
+    sets, plans = phase_sets(cohort), []
+    if wanted := {p: own for p, own in sets.items() if enough(own) and (challenge or "+".join(p) not in served)}:
+        settings = learner.settings()
+        common = {"task": Task.HCC, "recipe": recipe_id, "settings": settings, "sensitivity": sensitivity}
+        inputs = learner.inputs(settings, {v for p, own in wanted.items() for x in own for v in x.vectors_in(p)})
         for phases, members in wanted.items():
-            if _enough(usable := [each for each in members if all(v in inputs for v in each.vectors_in(phases))]):
-                listed = [
-                    [each.patient_id, each.label, [inputs[v] for v in each.vectors_in(phases)]] for each in usable
-                ]
-                payload = common | {"phases": phases, "lesions": listed}
-                # New validation patients are new evidence, so they too bring a new challenger. The job never sees them.
-                judges = [(each.label, each.vectors_in(phases)) for each in cohort.labelled(Split.VALIDATION, phases)]
-                plans.append(jobs.Plan(digest(learner.training, versions.LEARNING, payload, judges), payload))
+            if enough(usable := [each for each in members if all(v in inputs for v in each.vectors_in(phases))]):
+                taught = [[each.study_id, each.id, each.label] for each in usable]
+                payload = common | {"phases": phases, "lesions": listed(usable, phases, inputs), "taught": taught}
+                plans.append(jobs.Plan(digest(learner.training, versions.LEARNING, payload), payload))
 
     with exclusive(site.engine) as connection:
-        best = max(map(patients_by_class, taught.values()), key=sorted, default=(0, 0))
+        best = max(map(patients_of_each_class, sets.values()), key=sorted, default=(0, 0))
         lacking = cohort.lesions and min(best) < LEAST_PATIENTS and (challenge or not served)
         replace_problems(connection, "training", [_too_few(*best)] if lacking else [])
-    dispatcher.work(learner.training, f"Training the {learner.kind.upper()}", plans, literal(challenge or not served))
+    activity = f"Training the {learner.kind.upper()}"
+    return list(dispatcher.work(learner.training, activity, plans, literal(challenge or not served)))
 
 
-def _enough(members: list[Lesion]) -> bool:
-    return min(patients_by_class(members)) >= LEAST_PATIENTS
+def enough(members: list[Lesion]) -> bool:
+    return min(patients_of_each_class(members)) >= LEAST_PATIENTS
 
 
 def _too_few(positive: int, negative: int) -> Problem:

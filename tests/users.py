@@ -24,7 +24,7 @@ class Hepaflow(contextlib.ExitStack):
         super().__init__()
         self.workspace = workspace
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("HEPAFLOW_")}
-        self.set(workspace=workspace, **settings)
+        self.set(workspace=workspace, night_at="never", **settings)
 
     def set(self, **settings):
         self.env |= _variables(settings)

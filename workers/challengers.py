@@ -1,17 +1,33 @@
-"""Storing a newly trained model."""
+"""Storing a newly trained model, with what it was made from."""
 
+import hashlib
+import sys
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from db.jobs import Job, Store
+from db.rows import batches
 from db.site import Site
-from db.tables import models
+from db.tables import models, studies
 from db.words import ModelKind, Standing
+from workers import versions
+from workers.learning.statistics import Array, best_threshold, figures, roc_curve
+
+_LIBRARIES = "numpy", "numba", "scipy", "optuna", "torch", "torchvision"
 
 
 def challenger(site: Site, job: Job, kind: ModelKind, model: bytes, **measured: Any) -> Store:
-    """`measured` has the further columns of its row."""
+    """`measured` has the further columns of its row. Its patients and labels stay in its job's payload."""
+    scanners: set[str] = set()
+    with site.engine.connect() as connection:
+        for batch in batches({study_id for study_id, *_ in job.payload.get("taught", ())}):
+            scanners.update(connection.scalars(select(studies.c.scanner).where(studies.c.id.in_(batch)).distinct()))
+    libraries = {name: version(name) for name in _LIBRARIES if name in sys.modules}
     row = {
         "job_id": job.id,
         "task": job.payload["task"],
@@ -20,11 +36,33 @@ def challenger(site: Site, job: Job, kind: ModelKind, model: bytes, **measured: 
         "recipe_id": job.payload["recipe"],
         "artifact": site.store.put(model, ".json"),
         "settings": job.payload["settings"],
-        "figures": {},
         "standing": Standing.CHALLENGER,
+        "provenance": {
+            "hepaflow": version("hepaflow"),
+            "code": _code(),
+            "methods": versions.METHODS,
+            "libraries": libraries,
+            "scanners": sorted(filter(None, scanners)),
+            "sensitivity": job.payload.get("sensitivity"),
+        },
     }
 
     def store(connection: Connection) -> None:
         connection.execute(models.insert(), row | measured)
 
     return store
+
+
+@cache
+def _code() -> str:
+    """A digest of the source that workers run, which tells two builds of one version apart."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+
+
+def out_of_fold(job: Job, labels: Array, probabilities: Array, patients: Array) -> dict[str, Any]:
+    """The threshold for a call, and the figures of the `train` split."""
+    threshold = best_threshold(labels, probabilities, job.payload.get("sensitivity"))
+    found = figures(labels, probabilities, probabilities >= threshold, patients)
+    estimates = {name: asdict(estimate) for name, estimate in found.items()}
+    return estimates | {"threshold": threshold, "roc": roc_curve(labels, probabilities)}

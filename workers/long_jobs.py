@@ -1,5 +1,6 @@
 """Running a training so that it survives its worker, shows its progress, and lets inference pass."""
 
+import json
 import logging
 import time
 from collections.abc import Iterator
@@ -25,20 +26,26 @@ class Resumable(Protocol):
 
 
 @contextmanager
-def trained(site: Site, job: jobs.Job, training: Resumable) -> Iterator[None]:
-    """Trains to the end. The checkpoint stays until the block has stored what it needs."""
-    if (checkpoint := site.store.checkpoint(job.id)).exists():
+def trained(site: Site, job: jobs.Job, training: Resumable) -> Iterator[list[dict[str, float]]]:
+    """Trains to the end, and yields each epoch's progress. The checkpoint stays until the block has ended."""
+    checkpoint, curve = site.store.checkpoint(job.id), list[dict[str, float]]()
+    log = checkpoint.with_suffix(".json")
+    if checkpoint.exists():
         training.resume(checkpoint.read_bytes())
+        curve = json.loads(log.read_bytes()) if log.exists() else []
         logging.getLogger("hepaflow").info("Job %d goes on with about %d epochs left.", job.id, training.epochs_left)
     began = saved = time.monotonic()
     for count, progress in enumerate(training.epochs(), 1):
         slots.progressed()
+        curve.append(progress)
         if (now := time.monotonic()) - saved >= _LEAST_SECONDS:
+            site.store.write(log, json.dumps(curve).encode())
             site.store.write(checkpoint, training.checkpoint())
             shown = progress | {"seconds_left": round(training.epochs_left * (now - began) / count)}
             wanted = jobs.report(site.engine, job, shown) and not slots.is_draining()
             if not wanted or jobs.any_waiting(site.engine, INFERENCE, _LEAST_SECONDS):
                 raise GivingWay
             saved = time.monotonic()
-    yield
-    checkpoint.unlink(missing_ok=True)
+    yield list({(each.get("fold"), each["epoch"]): each for each in curve}.values())  # An epoch may have run twice.
+    for file in checkpoint, log:
+        file.unlink(missing_ok=True)

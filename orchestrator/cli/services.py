@@ -37,7 +37,7 @@ def worker(queue: str, slots: int | None, standby: bool) -> None:
 @cli.command()
 @workspace_option
 def scheduler() -> None:
-    """Dispatch jobs, take back lost ones, and carry on interrupted runs, until stopped."""
+    """Dispatch jobs, carry on interrupted runs, and start each night, until stopped."""
     from orchestrator.services.scheduler import schedule
 
     schedule(settings())
@@ -47,9 +47,9 @@ def scheduler() -> None:
 @click.argument("run_id", type=int)
 @workspace_option
 def carry_on(run_id: int) -> None:
-    from orchestrator import commands
+    from orchestrator import running
 
-    commands.carry_on(settings(), run_id)
+    running.carry_on(settings(), run_id)
 
 
 @cli.command()

@@ -23,8 +23,12 @@ EXPORTS = (
     "files",
     "detections",
     "models",
+    "decisions",
+    "training",
     "jobs",
 )
+
+COMPARISONS = "selectors", "features", "phases", "wavelets", "networks", "volume"
 
 params_option = click.option("--params", type=PATH, help="A pyradiomics parameter file, YAML or JSON.")
 engine_option = click.option("--engine", type=click.Choice(["native", "pyradiomics"]), help="What computes features.")
@@ -59,18 +63,76 @@ def demo(patients: int) -> None:
 def run(
     dry_run: bool, models: str | None, params: Path | None, engine: str | None, slots: int | None, **given: Any
 ) -> None:
-    """Index, extract features, train what has no champion, and predict.
+    """Index, extract features, train what has no champion, predict, and write the report.
 
     SOURCE is a folder of DICOM files, a manifest, or a table of pictures. The workspace remembers its sheets.
     """
-    from orchestrator import commands, preview
+    from orchestrator import preview, running
     from orchestrator.intake.request import Request
 
     chosen, request = settings(models=models, params=params, engine=engine, slots=slots), Request.of(**given)
     if dry_run:
         print("\n".join(preview.preview(chosen, request)))
     else:
-        commands.run(chosen, request)
+        running.run(chosen, request)
+
+
+@cli.command()
+@click.option("--allow-missing", is_flag=True, help="Go on although a source is gone, and forget it.")
+@slots_option
+@workspace_option
+def nightly(allow_missing: bool, slots: int | None) -> None:
+    """Do tonight's run now: rescan every source, retrain where the data changed, decide, predict and report."""
+    from orchestrator import running
+
+    running.nightly(settings(slots=slots), allow_missing)
+
+
+@cli.command()
+@click.option("--out", type=PATH, help="[default: report.html in the workspace]")
+@workspace_option
+def report(out: Path | None) -> None:
+    """Write the report: one HTML file, with no patient identifiers."""
+    from orchestrator.cohort import load_cohort
+    from orchestrator.report import write_report
+    from orchestrator.workspace import open_site
+
+    site = open_site(chosen := settings())
+    with site.engine.connect() as connection:
+        cohort = load_cohort(connection)
+    print(write_report(site, cohort, out or chosen.report_file))
+
+
+@cli.command()
+@click.option("--table", type=PATH, help="Any feature table, in place of the workspace's train split.")
+@click.option("--target", metavar="COLUMN", help="The table's column to predict.")
+@click.option("--positive", metavar="VALUE", help="The target's positive value. [default: 1, yes, true or HCC]")
+@click.option("--patient", metavar="COLUMN", help="Keeps a patient's rows in one fold. [default: patient_id, or id]")
+@click.option("--only", multiple=True, type=click.Choice(COMPARISONS), help="[default: all; for a table, selectors]")
+@click.option("--backbone", "backbones", multiple=True, help="A CNN to compare. [default: those in use, with a GPU]")
+@out_option
+@slots_option
+@workspace_option
+def compare(
+    table: Path | None,
+    only: tuple[str, ...],
+    backbones: tuple[str, ...],
+    out: Path | None,
+    slots: int | None,
+    **columns: Any,
+) -> None:
+    """Compare selectors, classifiers, features, phases, wavelets and CNNs, in five folds by patient."""
+    from orchestrator.comparison import compare_table, compare_workspace
+    from orchestrator.writers import check_file
+
+    if bool(table) != bool(columns["target"]) or (not table and any(columns.values())):
+        raise click.UsageError("--table and --target go together, and --positive and --patient go with them.")
+    if out:
+        check_file(out)
+    if table:
+        write(compare_table(table, only or COMPARISONS[:1], settings(slots=slots).slot_count, **columns), out)
+    else:
+        write(compare_workspace(settings(slots=slots), only or COMPARISONS, backbones), out)
 
 
 @cli.command()

@@ -76,7 +76,8 @@ class Request:
             return own
         with site.engine.connect() as connection:
             since = remembered(connection, SourceKind.MANIFEST, after=self.given_at)
-        return own + [each for each in since if each.path != own[-1].path or each != since[0]]
+        paths = {each.path for each in since}
+        return [each for each in own if each.path not in paths] + [x for x in since if site.local(x.path).exists()]
 
     def covers(self, path: PurePath) -> bool:
         return any(path.is_relative_to(each.path) for each in self.given)

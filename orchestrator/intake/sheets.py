@@ -1,11 +1,14 @@
-"""The one reader of users' tables: CSV in any common dialect, or a spreadsheet."""
+"""The one reader of users' tables: CSV in any common dialect, a spreadsheet, or Parquet."""
 
 import csv
+import gzip
 import io
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -60,15 +63,17 @@ def bare(text: str) -> str:
 
 
 def read_sheet(path: Path, columns: Columns) -> list[Row]:
+    return list(sheet_rows(path, columns))
+
+
+def sheet_rows(path: Path, columns: Columns) -> Iterator[Row]:
     """The rows below the header, without the empty ones."""
     if not path.is_file():
         raise _unreadable(path, "does not exist", "Check its path.")
     check_bytes(path, "table", MAX_TABLE_BYTES)
     spreadsheet = path.suffix.lower() in _SPREADSHEETS
-    tables = []
-    for lines in _worksheets(path) if spreadsheet else _dialects(path):
-        if header := _header(lines, columns):
-            tables.append((header, lines))
+    found = ((header, lines) for lines in _readings(path) if (header := _header(lines, columns)))
+    tables = list(found if spreadsheet else islice(found, 1))
     if not tables:
         needed = " and ".join(" or ".join(group) for group in columns.needed)
         raise _unreadable(path, f"has no header row with the columns {needed}", "Add or rename them.")
@@ -76,7 +81,7 @@ def read_sheet(path: Path, columns: Columns) -> list[Row]:
         raise _unreadable(path, f"has {len(tables)} worksheets with these columns", "Keep the one that is meant.")
     (number, cells), lines = tables[0]
     try:
-        return list(_rows(path, lines, number, cells, columns, spreadsheet))
+        yield from _rows(path, lines, number, cells, columns, spreadsheet)
     except csv.Error as error:
         raise _unreadable(
             path, f"is not valid CSV ({error})", "Look for a quotation mark that is not closed."
@@ -85,8 +90,26 @@ def read_sheet(path: Path, columns: Columns) -> list[Row]:
 
 def has_columns(path: Path, columns: Columns) -> bool:
     check_bytes(path, "table", MAX_TABLE_BYTES)
-    tables = _worksheets(path) if path.suffix.lower() in _SPREADSHEETS else _dialects(path)
-    return any(_header(lines, columns) for lines in tables)
+    return any(_header(lines, columns) for lines in _readings(path))
+
+
+def _readings(path: Path) -> Iterable[Lines]:
+    if path.suffix.lower() == ".parquet":
+        return [_parquet(path)]
+    return _worksheets(path) if path.suffix.lower() in _SPREADSHEETS else _dialects(path)
+
+
+def _parquet(path: Path) -> Lines:
+    from pyarrow import ArrowException
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        yield (file := ParquetFile(path)).schema_arrow.names
+        for batch in file.iter_batches(256):
+            rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            yield from (["" if cell is None else _text(cell) for cell in row] for row in rows)
+    except ArrowException as error:
+        raise _unreadable(path, f"is not readable Parquet ({error})", "Save it again.") from None
 
 
 def _header(lines: Lines, columns: Columns) -> tuple[int, list[str]] | None:
@@ -102,6 +125,9 @@ def _rows(path: Path, lines: Lines, start: int, header: list[str], columns: Colu
         if len(indices) > 1:
             raise _unreadable(path, f"has {len(indices)} columns for {name}", "Keep one.")
     rest = [i for i, name in enumerate(header) if columns.keeps_others and name.strip() and [i] not in found.values()]
+    names: dict[str, int] = {}
+    for i in rest:
+        names[name if (name := header[i].strip()) not in names else f"{name} (column {i + 1})"] = i
     for number, cells in enumerate(lines, start + 1):
         if number > MAX_TABLE_ROWS:
             raise InputError("too-large", f"{path.name} has over {MAX_TABLE_ROWS:,} rows.", "Split it.")
@@ -114,18 +140,33 @@ def _rows(path: Path, lines: Lines, start: int, header: list[str], columns: Colu
             yield Row(
                 f"{path.name} row {number}",
                 values,
-                {header[i].strip(): cells[i].strip() for i in rest if i < len(cells)},
+                {name: cells[i].strip() if i < len(cells) else "" for name, i in names.items()},
             )
 
 
 def _dialects(path: Path) -> Iterable[Lines]:
-    from charset_normalizer import from_path
+    from charset_normalizer import from_bytes
 
-    text = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False).best()
+    text = from_bytes(
+        _content(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False
+    ).best()
     if text is None:
         raise _unreadable(path, "is not text", "Save it as CSV in UTF-8, or as .xlsx.")
     for separator in ",;\t|":
         yield csv.reader(io.StringIO(str(text), newline=None), delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _content(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:
+            content = b"".join(islice(iter(partial(file.read, 1 << 20), b""), (MAX_TABLE_BYTES >> 20) + 1))
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise _unreadable(path, "is not a whole gzip file", "Copy it again, or unpack it.") from None
+    if len(content) > MAX_TABLE_BYTES:
+        raise InputError("too-large", f"{path.name} unpacks to over {MAX_TABLE_BYTES:,} bytes.", "Split it.")
+    return content
 
 
 def _worksheets(path: Path) -> Iterable[Lines]:

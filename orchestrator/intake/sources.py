@@ -58,5 +58,5 @@ def forget(connection: Connection, source: Source) -> None:
 def probably_unmounted(source: Source, fault: str) -> SetupError:
     return SetupError(
         f"{source.path} {fault}, so it is probably not mounted. Nothing was changed. "
-        "If that is meant, run again with --allow-missing."
+        "If that is meant, give --allow-missing."
     )

@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import time
+from datetime import datetime
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
@@ -10,6 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from db import nodes, runs, schema, tables
 from db.site import Site
 from db.words import Command, State
+from orchestrator import nights
 from orchestrator.progress import say
 from orchestrator.queues import NAMES, Queue, open_queues
 from orchestrator.services import processes
@@ -39,6 +41,8 @@ class Scheduler:
                 self._sweeper.slots = sum(node.slots for node in nodes.alive(connection))
                 self._carry_on(connection)
             self._beaten_at = time.monotonic()
+            if (at := self._settings.night_at) != "never":
+                nights.start_if_due(self._engine, datetime.now(), at)
         if sum(self._sweeper.sweep(name) for name in NAMES):
             self._busy_at = time.monotonic()
 
@@ -70,6 +74,7 @@ def schedule(settings: Settings) -> None:
     settings.needed_broker("The scheduler")
     site = open_site(settings, create=True)
     with open_queues(settings, site) as queues, contextlib.closing(Scheduler(settings, site, queues)) as scheduler:
-        say("The scheduler is ready.")
+        when = "No night runs." if (at := settings.night_at) == "never" else f"Nights start at {at:%H:%M}, local time."
+        say(f"The scheduler is ready. {when}")
         with contextlib.suppress(KeyboardInterrupt):
             scheduler.run()

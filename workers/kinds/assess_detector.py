@@ -20,11 +20,11 @@ def run(site: Site, job: Job) -> Store:
         for fold, (job_id, held_out) in enumerate(payload["folds"])
         for study, reading in zip(held_out, results[job_id], strict=True)
     ]
-    last, assessment = results[payload["last"]], assess(studies)
+    last, assessment = results[payload["last"]], assess(studies, payload.get("sensitivity"))
     model = DetectorModel(payload["settings"], last["anchors"], last["weights"], assessment, version("hepaflow"))
     measured = {
         "cv_auc": assessment.get("auc", {}).get("value"),
         "patients": payload["patients"],
-        "figures": assessment,
+        "figures": assessment | {"curve": last.get("curve", [])},
     }
     return challenger(site, job, ModelKind.DETECTOR, model.to_bytes(), **measured)

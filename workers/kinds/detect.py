@@ -10,7 +10,8 @@ from db.jobs import Job, Store
 from db.rows import insert_new
 from db.site import Site
 from db.store import ArtifactStore
-from db.tables import findings
+from db.tables import findings, studies
+from workers.flags import NEW_SCANNER, on_new_scanners
 from workers.imaging.crops import crop_from
 from workers.imaging.geometry import Array, Grid
 from workers.learning.detection import share_of
@@ -22,6 +23,7 @@ from workers.vision.detector import build, detect, for_inference
 def run(site: Site, job: Job) -> Store:
     model, network = loaded(site.store, job.payload["artifact"])
     threshold, rows = model.assessment.get("threshold"), []
+    strangers = on_new_scanners(site, job.payload["model"], studies, [each[0] for each in job.payload["studies"]])
     for study_id, inputs, study in job.payload["studies"]:
         start, stop = study["region"]
         pixels = crop_from(site.store.get(study["artifact"]))[start:stop]
@@ -29,7 +31,10 @@ def run(site: Site, job: Job) -> Store:
         share = share_of(found)
         rows.append(
             {"study_id": study_id, "model_id": job.payload["model"], "inputs": inputs, "share": share}
-            | {"call": None if threshold is None else share >= threshold}
+            | {
+                "call": None if threshold is None else share >= threshold,
+                "flags": NEW_SCANNER * (study_id in strangers),
+            }
             | {"detections": [_placed(study, z, each) for z, own in enumerate(found, start) for each in own]}
         )
     return lambda connection: insert_new(connection, findings, rows)

@@ -16,9 +16,13 @@ _names_checked: set[tuple[object, ...]] = set()
 
 
 def run(site: Site, job: Job) -> Store:
+    return extract(site, job, job.id)
+
+
+def extract(site: Site, job: Job, extraction_id: int) -> Store:
     recipe_id = job.payload["recipe"]
     recipe = stored_recipe(site.engine, recipe_id)
-    row = outline_of(site, job.id)
+    row = outline_of(site, extraction_id)
     volume = open_stack(site, stored_stack(site, row.stack_id))
     _check_thickness(volume.grid, job.payload["thickest"])
     region, carried = open_mask(site, Stored(row.source_id, row.location, row.content), recipe), None

@@ -1,46 +1,53 @@
 """One model's predictions for a batch of lesions."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from db.features import load_table
 from db.jobs import Job, Store
 from db.rows import insert_new
 from db.site import Site
-from db.tables import models, predictions, recipes
+from db.tables import lesions, models, predictions, recipes
+from workers.flags import NEW_SCANNER, OUT_OF_RANGE, on_new_scanners
 from workers.learning.model import LSRModel
+from workers.learning.statistics import Array
 
-Score = Callable[[Site, int, Sequence[Sequence[Any]]], tuple[NDArray[np.float64], float]]
+
+class Scored(NamedTuple):
+    """`far` says of each lesion whether a feature that the model uses lies far outside its training range."""
+
+    probabilities: Array
+    threshold: float
+    far: Array
 
 
 def run(site: Site, job: Job) -> Store:
-    return predict(site, job, score)
+    return predict(site, job, lambda site, model_id, vectors: score(site, [model_id], vectors)[model_id])
 
 
-def predict(site: Site, job: Job, score: Score) -> Store:
+def predict(site: Site, job: Job, score: Callable[[Site, int, Sequence[Sequence[Any]]], Scored]) -> Store:
     model_id = job.payload["model"]
     lesion_ids, inputs, vectors = zip(*job.payload["lesions"], strict=True)
-    probabilities, threshold = score(site, model_id, vectors)
-    rows = [
-        {"lesion_id": lesion_id, "model_id": model_id, "inputs": key, "probability": p, "call": p >= threshold}
-        for lesion_id, key, p in zip(lesion_ids, inputs, probabilities.tolist(), strict=True)
-    ]
-
-    def store(connection: Connection) -> None:
-        insert_new(connection, predictions, rows)
-
-    return store
+    (probabilities, threshold, far), rows = score(site, model_id, vectors), []
+    strangers = on_new_scanners(site, model_id, lesions, lesion_ids)
+    for lesion_id, key, probability, is_far in zip(lesion_ids, inputs, probabilities.tolist(), far, strict=True):
+        flags = " ".join([NEW_SCANNER] * (lesion_id in strangers) + [OUT_OF_RANGE] * bool(is_far))
+        subject = {"lesion_id": lesion_id, "model_id": model_id, "inputs": key}
+        rows.append(subject | {"probability": probability, "call": probability >= threshold, "flags": flags})
+    return lambda connection: insert_new(connection, predictions, rows)
 
 
-def score(site: Site, model_id: int, vectors: Sequence[Sequence[int]]) -> tuple[NDArray[np.float64], float]:
-    """The probabilities of lesions, each given as its extraction jobs in the model's phases, and the threshold."""
-    query = select(models.c.artifact, models.c.phases, *recipes.c["id", "digest", "names"]).join_from(models, recipes)
+def score(site: Site, model_ids: Sequence[int], vectors: Sequence[Sequence[int]]) -> dict[int, Scored]:
+    """By LSRs of one recipe and one set of phases. Each lesion is given as its extraction jobs in those phases."""
+    query = select(models.c.id.label("version"), *models.c["artifact", "phases"], *recipes.c["id", "digest", "names"])
     with site.engine.connect() as connection:
-        row = connection.execute(query.where(models.c.id == model_id)).one()
-        table = load_table(connection, row.id, len(row.names), vectors)
-    model = LSRModel.from_bytes(site.store.get(row.artifact))
-    return model.probabilities(table, row.phases.split("+"), row.names, row.digest), model.threshold
+        rows = connection.execute(query.join_from(models, recipes).where(models.c.id.in_(model_ids))).all()
+        table = load_table(connection, rows[0].id, len(rows[0].names), vectors)
+    found = {}
+    for row in rows:
+        model = LSRModel.from_bytes(site.store.get(row.artifact))
+        kept = model.standardised(table, row.phases.split("+"), row.names, row.digest)
+        found[row.version] = Scored(model.probabilities(kept), model.threshold, model.far(kept))
+    return found

@@ -12,8 +12,7 @@ from db.site import Site
 from db.store import ArtifactStore
 from db.tables import models
 from workers.imaging.crops import crop_from
-from workers.imaging.geometry import Array
-from workers.kinds.predict import predict
+from workers.kinds.predict import Scored, predict
 from workers.learning.model import CNNModel, logistic
 from workers.vision.catalogue import ANGLES, BACKBONES, Design
 from workers.vision.classifier import Classifier, Inputs, cubes, embedded, ensemble
@@ -23,14 +22,13 @@ def run(site: Site, job: Job) -> Store:
     return predict(site, job, _score)
 
 
-def _score(site: Site, model_id: int, keys: Sequence[Sequence[str]]) -> tuple[Array, float]:
+def _score(site: Site, model_id: int, keys: Sequence[Sequence[str]]) -> Scored:
     with site.engine.connect() as connection:
         artifact = connection.execute(select(models.c.artifact).where(models.c.id == model_id)).scalar_one()
     model, design, members = loaded(site.store, artifact)
     inputs = inputs_of(site, design, keys)
-    return logistic(
-        np.mean([member.margins(inputs, np.arange(len(keys))) for member in members], axis=0)
-    ), model.threshold
+    margins = np.mean([member.margins(inputs, np.arange(len(keys))) for member in members], axis=0)
+    return Scored(logistic(margins), model.threshold, np.zeros(len(keys), bool))
 
 
 @lru_cache(maxsize=4)

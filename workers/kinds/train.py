@@ -9,10 +9,9 @@ from db.jobs import Job, Store
 from db.site import Site
 from db.tables import recipes
 from db.words import ModelKind
-from workers.challengers import challenger
+from workers.challengers import challenger, out_of_fold
 from workers.learning.folds import FOLDS
-from workers.learning.model import LSRModel, logistic
-from workers.learning.statistics import auc, best_threshold
+from workers.learning.model import LSRModel, logistic, reaches_of
 from workers.learning.tuning import fit_lsr
 
 
@@ -23,9 +22,9 @@ def run(site: Site, job: Job) -> Store:
         recipe = connection.execute(recipes.select().where(recipes.c.id == job.payload["recipe"])).one()
         table = load_table(connection, recipe.id, len(recipe.names), vectors)
     truth = np.array(labels, bool)
-    fit = fit_lsr(table, truth, np.array(patients), penalty=None)
-    assert fit.search
-    out_of_fold = logistic(fit.search.out_of_fold)
+    fit = fit_lsr(table, truth, np.array(patients), penalty=None, resample=True)
+    assert fit.search and fit.stability is not None
+    figures = out_of_fold(job, truth, logistic(fit.search.out_of_fold), np.array(patients))
     model = LSRModel(
         recipe=recipe.digest,
         features=[
@@ -35,7 +34,8 @@ def run(site: Site, job: Job) -> Store:
         scales=fit.scales.tolist(),
         weights=fit.weights.tolist(),
         intercept=fit.intercept,
-        threshold=best_threshold(truth, out_of_fold),
+        threshold=figures["threshold"],
+        reaches=reaches_of((table[:, fit.support] - fit.means) / fit.scales),
         settings={
             "hepaflow": version("hepaflow"),
             "phases": phases,
@@ -47,5 +47,6 @@ def run(site: Site, job: Job) -> Store:
             "search": {"share_of_largest_penalty": fit.search.shares, "log_loss": fit.search.losses},
         },
     )
-    measured = {"cv_auc": auc(truth, out_of_fold), "patients": len(set(patients)), "kept": len(model.weights)}
-    return challenger(site, job, ModelKind.LSR, model.to_bytes(), **measured)
+    measured = {"cv_auc": figures["auc"]["value"], "patients": len(set(patients)), "kept": len(model.weights)}
+    figures["stability"] = fit.stability.tolist()
+    return challenger(site, job, ModelKind.LSR, model.to_bytes(), figures=figures, **measured)

@@ -8,25 +8,29 @@ import numpy as np
 from db.jobs import Job, Store
 from db.site import Site
 from db.words import ModelKind
-from workers.challengers import challenger
+from workers.challengers import challenger, out_of_fold
 from workers.kinds.predict_cnn import inputs_of
 from workers.learning.model import CNNModel, logistic
-from workers.learning.statistics import auc, best_threshold
+from workers.learning.statistics import Array
 from workers.long_jobs import trained
 from workers.vision.catalogue import Design
 from workers.vision.training import Training
 
 
 def run(site: Site, job: Job) -> Store:
-    design, phases = Design(**job.payload["settings"]), job.payload["phases"]
-    patients, labels, keys = zip(*job.payload["lesions"], strict=True)
-    truth = np.array(labels, bool)
-    training = Training(design, inputs_of(site, design, keys), len(phases), truth, np.array(patients))
-    with trained(site, job, training):
+    training, labels, patients = training_of(site, job)
+    with trained(site, job, training) as curve:
         weights, held_out, margins = training.result()
-        threshold = best_threshold(truth[held_out], logistic(margins))
-        cv_auc = auc(truth[held_out], margins)
-        model = CNNModel(
-            asdict(design), phases, site.store.put(weights, ".safetensors"), threshold, version("hepaflow")
-        )
-        return challenger(site, job, ModelKind.CNN, model.to_bytes(), cv_auc=cv_auc, patients=len(set(patients)))
+        figures = out_of_fold(job, labels[held_out], logistic(margins), patients[held_out])
+        figures["curve"] = curve
+        design, stored = asdict(Design(**job.payload["settings"])), site.store.put(weights, ".safetensors")
+        model = CNNModel(design, job.payload["phases"], stored, figures["threshold"], version("hepaflow"))
+        measured = {"cv_auc": figures["auc"]["value"], "patients": len(set(patients)), "figures": figures}
+        return challenger(site, job, ModelKind.CNN, model.to_bytes(), **measured)
+
+
+def training_of(site: Site, job: Job) -> tuple[Training, Array, Array]:
+    """With its labels and patients."""
+    design, (patients, labels, keys) = Design(**job.payload["settings"]), zip(*job.payload["lesions"], strict=True)
+    known = np.array(labels, bool), np.array(patients)
+    return Training(design, inputs_of(site, design, keys), len(job.payload["phases"]), *known), *known

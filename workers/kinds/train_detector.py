@@ -23,12 +23,12 @@ def run(site: Site, job: Job) -> Store:
     ]
     anchors = fit_anchors(np.array([box for example in examples for box in example.boxes], float))
     training = DetectorTraining(design, anchors, site.store.path(design.weights), examples)
-    with trained(site, job, training):
+    with trained(site, job, training) as curve:
         if held_out := job.payload["held_out"]:
             network, magnification = for_inference(training.network), PRESETS[design.preset].magnification
             result: Any = [_reading(site, network, magnification, study) for study in held_out]
         else:
-            result = {"weights": site.store.put(training.weights(), ".safetensors"), "anchors": anchors}
+            result = {"weights": site.store.put(training.weights(), ".safetensors"), "anchors": anchors, "curve": curve}
     return lambda _: result
 
 

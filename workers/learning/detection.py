@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from workers.learning.statistics import Array, Estimate, auc_with_interval, best_threshold, mean_with_interval
+from workers.learning.statistics import (
+    Array,
+    Estimate,
+    auc_with_interval,
+    best_threshold,
+    figures,
+    roc_curve,
+    share_with_interval,
+)
 
 CONFIDENT = 0.3
 """A slice is positive if it has a detection of this confidence."""
@@ -64,25 +72,21 @@ def share_of(detections: Sequence[Array]) -> float:
     return float(np.mean([(each[:, 4] >= CONFIDENT).any() for each in detections]))
 
 
-def assess(studies: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def assess(studies: Sequence[dict[str, Any]], sensitivity: float | None = None) -> dict[str, Any]:
     """From each held-out study's `patient`, `fold`, `label`, `clinical`, `share`, `found`, `false` and `slices`."""
     result: dict[str, Any] = {}
     if found := [confidence for study in studies for confidence in study["found"]]:
         false, slices = [c for study in studies for c in study["false"]], sum(study["slices"] for study in studies)
         result["froc"] = {"false_per_slice": FALSE_RATES, "sensitivity": froc(found, false, slices)}
         owners = np.array([study["patient"] for study in studies for _ in study["found"]])
-        result["duct_sensitivity"] = asdict(mean_with_interval(np.greater_equal(found, CONFIDENT), owners))
+        result["duct_sensitivity"] = asdict(share_with_interval(np.greater_equal(found, CONFIDENT), owners))
     labelled = [study for study in studies if study["label"] is not None]
     labels, shares, patients, folds = (
         np.array([s[key] for s in labelled]) for key in ("label", "share", "patient", "fold")
     )
     if min(len(set(patients[labels == label])) for label in (True, False)) >= 2:
-        calls = shares >= (threshold := best_threshold(labels, shares))
-        estimates = {
-            "auc": auc_with_interval(labels, shares, patients),
-            "sensitivity": mean_with_interval(calls[labels], patients[labels]),
-            "specificity": mean_with_interval(~calls[~labels], patients[~labels]),
-        }
+        threshold, result["roc"] = best_threshold(labels, shares, sensitivity), roc_curve(labels, shares)
+        estimates = figures(labels, shares, shares >= threshold, patients)
         if names := sorted({name for study in labelled for name in study["clinical"]}):
             table = np.array([[study["clinical"].get(name, np.nan) for name in names] for study in labelled])
             estimates["clinical_auc"], result["clinical_variables"] = _forest(table, labels, patients, folds), names

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from workers.errors import InputError
 
 FORMAT = 1
+LEAST_REACH = 6.0
+
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ class DetectorModel(_Plain):
 
 @dataclass(frozen=True)
 class LSRModel(_Plain):
-    """The kept features, as (phase, name), with their scaling and weights. `recipe` is the features' digest."""
+    """The kept features, as (phase, name), with their scaling and weights. `recipe` is the features' digest.
+
+    `reaches` has, for each, the deviations from its mean beyond which a value is unlike the training data.
+    """
 
     recipe: str
     features: list[list[str]]
@@ -59,11 +65,10 @@ class LSRModel(_Plain):
     intercept: float
     threshold: float
     settings: dict[str, Any]
+    reaches: list[float] | None = None
 
-    def probabilities(
-        self, table: NDArray[np.float64], phases: list[str], names: list[str], recipe: str
-    ) -> NDArray[np.float64]:
-        """`table` has a row per lesion: all `names` for each of the `phases` in turn, made under `recipe`."""
+    def standardised(self, table: Floats, phases: list[str], names: list[str], recipe: str) -> Floats:
+        """The kept features. `table` has a row per lesion: all `names` for each of the `phases` in turn."""
         if recipe != self.recipe:
             raise InputError(
                 "features-mismatch",
@@ -72,12 +77,23 @@ class LSRModel(_Plain):
             )
         column_of = {name: index for index, name in enumerate(names)}
         columns = [phases.index(phase) * len(names) + column_of[name] for phase, name in self.features]
+        return np.asarray((table[:, columns] - self.means) / self.scales)
+
+    def probabilities(self, kept: Floats) -> Floats:
         # Summed feature by feature, so that a lesion's score does not depend on the batch that it came in.
-        margins = np.full(len(table), self.intercept, float)
-        for column, mean, scale, weight in zip(columns, self.means, self.scales, self.weights, strict=True):
-            margins += (table[:, column] - mean) / scale * weight
+        margins = np.full(len(kept), self.intercept, float)
+        for column, weight in zip(kept.T, self.weights, strict=True):
+            margins += column * weight
         return logistic(margins)
 
+    def far(self, kept: Floats) -> NDArray[np.bool_]:
+        return np.asarray((np.abs(kept) > (self.reaches or LEAST_REACH)).any(axis=1))
 
-def logistic(margins: NDArray[np.float64]) -> NDArray[np.float64]:
+
+def reaches_of(kept: Floats) -> list[float]:
+    """Half as far again as any training lesion, in whole deviations, so that none of their values is stored."""
+    return list(np.ceil(1.5 * np.abs(kept).max(axis=0)).clip(LEAST_REACH).tolist())
+
+
+def logistic(margins: Floats) -> Floats:
     return np.asarray(np.exp(-np.logaddexp(0, -margins)))

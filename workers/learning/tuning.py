@@ -38,10 +38,16 @@ class Fit:
     intercept: float
     penalty: float
     search: Search | None
+    stability: Floats | None
 
 
-def fit_lsr(table: Floats, labels: Labels, groups: Indices, penalty: float | None, seed: int = 0) -> Fit:
-    """Fit on (samples, features). With no `penalty`, tune it in folds that keep each of the `groups` together."""
+def fit_lsr(
+    table: Floats, labels: Labels, groups: Indices, penalty: float | None, seed: int = 0, resample: bool = False
+) -> Fit:
+    """Fit on (samples, features). With no `penalty`, tune it in folds that keep each of the `groups` together.
+
+    With `resample`, also find how often halves of the groups choose each kept feature.
+    """
     columns = Columns.of(table)
     solver, search = Solver(columns, labels), None
     if penalty is None:
@@ -51,7 +57,19 @@ def fit_lsr(table: Floats, labels: Labels, groups: Indices, penalty: float | Non
         penalty = search.best_share * solver.largest_penalty
     best = solver.solve(penalty)
     means, scales = solver.means[best.support], solver.scales[best.support]
-    return Fit(best.support, means, scales, best.weights, best.intercept, penalty, search)
+    stability = _chosen(columns, labels, groups, penalty / solver.largest_penalty)[best.support] if resample else None
+    return Fit(best.support, means, scales, best.weights, best.intercept, penalty, search, stability)
+
+
+def _chosen(columns: Columns, labels: Labels, groups: Indices, share: float) -> Floats:
+    """In complementary halves. Those of a large cohort differ little and cost much, so it gets fewer."""
+    counts, pairs = np.zeros(len(columns.values)), 25 if labels.size <= 2000 else 5
+    for seed in range(pairs):
+        halves = grouped_folds(labels, groups, seed, folds=2)
+        for half in 0, 1:
+            solver = Solver(columns, labels, np.flatnonzero(halves == half))
+            counts[solver.solve(share * solver.largest_penalty).support] += 1
+    return counts / (2 * pairs)
 
 
 def _search(columns: Columns, labels: Labels, folds: Indices, seed: int) -> Search:

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,8 @@ import safetensors.torch
 import torch
 import torchvision
 from torch import Tensor, nn
-from torch.fx.experimental.optimization import fuse
 from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torchvision.transforms.v2.functional import InterpolationMode, normalize, rotate
 
 from workers.errors import InputError
@@ -45,10 +46,19 @@ def trunk(name: str, weights: dict[str, Tensor]) -> nn.Sequential:
     return network.append(nn.ReLU()).eval()  # DenseNet's last map alone comes without one.
 
 
+def fold_batch_norms(network: nn.Module) -> None:
+    """Each into the convolution before it. In these networks a module's children run in the order of their listing."""
+    for module in list(network.modules()):
+        for (name, first), (next_name, second) in pairwise(list(module.named_children())):
+            if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
+                setattr(module, name, fuse_conv_bn_eval(first, second))
+                setattr(module, next_name, nn.Identity())
+
+
 @lru_cache(maxsize=2)
 def frozen(name: str, file: Path) -> nn.Module:
     """Kept on the device between jobs, with its batch norms folded in."""
-    network: nn.Module = fuse(trunk(name, safetensors.torch.load_file(file)), inplace=True)
+    fold_batch_norms(network := trunk(name, safetensors.torch.load_file(file)))
     return network.requires_grad_(False).to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 

@@ -1,14 +1,12 @@
 """Faster R-CNN with a feature pyramid, built from torchvision's parts."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
@@ -18,7 +16,7 @@ from torchvision.ops import MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock
 
 from workers.imaging.geometry import Array
-from workers.vision.backbones import untrained
+from workers.vision.backbones import fold_batch_norms, untrained
 from workers.vision.catalogue import BACKBONES, Preset
 from workers.vision.devices import device, in_batches, mixed_precision
 
@@ -78,12 +76,7 @@ def _older(key: str) -> str:
 
 
 def for_inference(network: Any) -> Any:
-    """With each batch norm folded into the convolution before it."""
-    for module in list(network.eval().backbone.body.modules()):
-        for (name, first), (next_name, second) in pairwise(list(module.named_children())):
-            if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
-                setattr(module, name, fuse_conv_bn_eval(first, second))
-                setattr(module, next_name, nn.Identity())
+    fold_batch_norms(network.eval().backbone.body)
     return network.to(device(), memory_format=torch.channels_last)
 
 

@@ -1,0 +1,70 @@
+"""`hepaflow models`."""
+
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.common import PATH, cli, database, settings, workspace_option, write
+
+VERSION = click.IntRange(1, 2**63 - 1)
+
+
+@cli.group()
+def models() -> None:
+    """List the model versions, choose those in service, or move one to another hospital."""
+
+
+@models.command("list")
+@workspace_option
+def list_models() -> None:
+    """Print every version as CSV. `export decisions` has their history, and `export training` their patients."""
+    from orchestrator.exports import TABLES
+
+    with database().connect() as connection:
+        write(TABLES["models"](connection, False), None)
+
+
+@models.command()
+@click.argument("version", type=VERSION)
+@click.option("--force", is_flag=True, help="Even if it was declined or rolled back.")
+@workspace_option
+def promote(version: int, force: bool) -> None:
+    """Put a version into service, as when it awaits approval, and predict with it."""
+    from orchestrator import commands
+
+    commands.decide(settings(), lambda decider: decider.promote(version, force))
+
+
+@models.command()
+@click.argument("version", type=VERSION, required=False)
+@workspace_option
+def rollback(version: int | None) -> None:
+    """Undo the latest promotions, which restores the earlier predictions.
+
+    VERSION is one champion to withdraw, or a retired version to go back to.
+    """
+    from orchestrator import commands
+
+    commands.decide(settings(), lambda decider: decider.roll_back(version))
+
+
+@models.command("export")
+@click.argument("version", type=VERSION, required=False)
+@click.option("--out", type=PATH, help="[default: KIND-VERSION.hepaflow]")
+@workspace_option
+def export_model(version: int | None, out: Path | None) -> None:
+    """Write a version, or the best champion, as one file with no patient data."""
+    from orchestrator.transfer import export_model
+    from orchestrator.workspace import open_site
+
+    print(export_model(open_site(settings()), version, out))
+
+
+@models.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@workspace_option
+def import_model(file: Path) -> None:
+    """Take in another hospital's model, apply it, and measure it on the labels here."""
+    from orchestrator import commands
+
+    commands.adopt(settings(), file)

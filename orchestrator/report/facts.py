@@ -1,0 +1,121 @@
+"""What the report tells, as plain data. Nothing here is a patient's id, a path, or a cell of a user's sheet."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from db import runs, tables
+from db.queries import champions, listed_problems
+from db.rows import setting
+from db.store import ArtifactStore
+from db.tables import decisions, lesions, models, outlines, recipes, stacks, studies
+from db.words import Command, ModelKind, Split, State
+from orchestrator.cohort import Cohort
+from orchestrator.report.performance import performance
+from orchestrator.results import table_of
+from orchestrator.status import file_counts, model_warnings, stage_counts
+from workers import versions
+from workers.radiomics.recipe import load_recipe
+
+_LATEST_DECISIONS = 60
+
+
+def gather(connection: Connection, store: ArtifactStore, cohort: Cohort) -> dict[str, Any]:
+    recipe = connection.execute(recipes.select().filter_by(id=setting(connection, "recipe"))).first()
+    codes = listed_problems().subquery().c.code
+    live = studies.c.id.in_(select(stacks.c.study_id).where(~stacks.c.missing))
+    scanners = select(studies.c.scanner, func.count()).where(live).group_by(studies.c.scanner)
+    history = select(decisions, *models.c["kind", "phases"]).join(models).order_by(decisions.c.id)
+    made = [row._asdict() for row in connection.execute(history)]
+    kinds = []
+    for kind in ModelKind:
+        table = table_of(kind)
+        query = select(table.c.model_id, table.c.flags, func.count()).where(table.c.current)
+        served, flags = Counter[int](), Counter[str]()
+        for model_id, flagged, count in connection.execute(
+            query.join(models).filter_by(kind=kind).group_by(*table.c["model_id", "flags"])
+        ):
+            served[model_id] += count
+            flags.update(dict.fromkeys(flagged.split(), count))
+        if serving := [model for model in champions(connection, kind) if served[model.id]]:
+            whole = [_whole(store, model) | {"served": served[model.id]} for model in serving]
+            kinds.append(
+                {"kind": kind, "models": whole, "flags": dict(flags)} | performance(connection, cohort, kind, recipe)
+            )
+    return {
+        "hepaflow": version("hepaflow"),
+        "counts": (counts := stage_counts(connection)),
+        "flow": _flow(connection, cohort, counts),
+        "splits": [_split(cohort, split) for split in Split],
+        "files": file_counts(connection),
+        "problems": dict(connection.execute(select(codes, func.count()).group_by(codes).order_by(codes)).all()),
+        "scanners": sorted(
+            (list(row) for row in connection.execute(scanners)), key=lambda row: (-row[1], row[0] or "")
+        ),
+        "settings": list(_settings(connection, recipe)),
+        "warnings": list(model_warnings(connection)),
+        "kinds": kinds,
+        "comparison": setting(connection, "comparison"),
+        "decisions": made[-_LATEST_DECISIONS:],
+        "judged": [
+            [each[key] for key in ("kind", "model_id", "standing")] + [auc]
+            for each in made
+            if (auc := each["figures"].get("auc"))
+        ],
+    }
+
+
+def _whole(store: ArtifactStore, model: Any) -> dict[str, Any]:
+    shown = "id", "phases", "validated", "patients", "decision", "figures", "provenance", "settings", "artifact"
+    return {name: getattr(model, name) for name in shown} | {"content": json.loads(store.get(model.artifact))}
+
+
+def _flow(connection: Connection, cohort: Cohort, counts: dict[str, int]) -> list[dict[str, Any]]:
+    """Each step has its count, and how many were lost on the way to it, and why."""
+    live = lesions.c.id.in_(select(outlines.c.lesion_id).where(~outlines.c.missing))
+    found = connection.execute(select(func.count()).select_from(studies)).scalar_one()
+    outlined = len(connection.execute(select(lesions.c.study_id).where(live).distinct()).all())
+    automatic = set(connection.scalars(select(lesions.c.id).where(live, lesions.c.automatic)))
+    drawn = [lesion for lesion in cohort.lesions if lesion.id not in automatic]
+    steps = [
+        (found, "studies found", None),
+        (counts["studies"], "studies with usable images", "have no usable stack, or have vanished"),
+        (outlined, "studies with a lesion mask", "have no usable mask"),
+        (counts["lesions"], "lesions outlined in them", None),
+        (counts["extracted"], "lesions with features", "could not be measured"),
+        (len(cohort.lesions), "lesions in a named phase", "have no named phase"),
+        (len(drawn), "lesions whose mask a person gave or accepted", "have only an automatic mask"),
+        (sum(lesion.label is not None for lesion in drawn), "lesions with a diagnosis", "have no usable label"),
+    ]
+    return [
+        {"count": count, "what": what, "lost": before - count if why else 0, "why": why}
+        for (before, _, _), (count, what, why) in zip([steps[0], *steps], steps, strict=False)
+    ]
+
+
+def _split(cohort: Cohort, split: Split) -> dict[str, Any]:
+    members = cohort.labelled(split)
+    patients, positive = len({each.patient_id for each in members}), sum(bool(each.label) for each in members)
+    return {"name": split, "patients": patients, "lesions": len(members), "positive": positive}
+
+
+def _settings(connection: Connection, recipe: Any) -> Iterator[tuple[str, str]]:
+    yield "method version", str(versions.METHODS)
+    if recipe:
+        yield (
+            "features",
+            f"{len(recipe.names or ())} for each phase, by the {recipe.engine} engine; recipe {recipe.digest[:12]}",
+        )
+        yield "parameter file", json.dumps(recipe.params)
+        if method := load_recipe(recipe.params, recipe.engine).method:
+            yield from ((f"image: {view.kind}", json.dumps(vars(view))) for view in method.views)
+            rest = {name: value for name, value in vars(method).items() if name not in ("views", "features", "layout")}
+            yield "preparation", json.dumps(rest)
+    done = tables.runs.c.state != State.FAILED, tables.runs.c.orders["method"].as_string().is_not(None)
+    latest = [run for command in (Command.RUN, Command.NIGHTLY) if (run := runs.latest(connection, command, *done))]
+    for run in sorted(latest, key=lambda run: run.id)[-1:]:
+        yield from ((name, json.dumps(value)) for name, value in run.orders["method"].items() if name != "weights")

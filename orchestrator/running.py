@@ -1,0 +1,143 @@
+"""A whole run, from the sources to the report: as `run` gives it, as a night, or as a scheduler carries it on."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from db import nodes, runs, tables
+from db.errors import SetupError
+from db.queries import LIVE_FEATURES, champions
+from db.rows import update_by_id
+from db.tables import markings, stacks
+from db.words import Command, ModelKind, SourceKind, State
+from orchestrator import nights
+from orchestrator.extraction import choose_recipe
+from orchestrator.intake.request import Request
+from orchestrator.intake.sources import Source, remembered
+from orchestrator.orders import latest_method, method_of, orders_of, request_of
+from orchestrator.pipeline import Pipeline, begin_run, conducted
+from orchestrator.progress import say
+from orchestrator.report import write_report
+from orchestrator.settings import Settings
+from orchestrator.summary import summarise
+from orchestrator.workspace import open_site
+from workers.errors import InputError
+from workers.radiomics.recipe import Recipe
+
+
+def run(settings: Settings, request: Request) -> None:
+    site = open_site(settings, create=True)
+    with site.engine.connect() as connection:
+        recipe = choose_recipe(connection, settings.params, settings.engine)
+    if recipe.method is None and not settings.broker_url:
+        from workers.radiomics.reference import check_installed
+
+        check_installed()
+    with conducted(settings, site, begin_run(site, Command.RUN, orders_of(settings, request, recipe))) as pipeline:
+        try:
+            pipeline.dispatcher.patiently(partial(_run, pipeline, request, recipe))
+        except KeyboardInterrupt:
+            if settings.broker_url:
+                say("\nA scheduler carries this run on. `hepaflow jobs cancel --all` stops it.")
+            raise
+
+
+def nightly(settings: Settings, allow_missing: bool) -> None:
+    site, orders = open_site(settings), {"allow_missing": allow_missing}
+    with conducted(settings, site, begin_run(site, Command.NIGHTLY, orders)) as pipeline:
+        pipeline.dispatcher.patiently(partial(_night, pipeline, allow_missing))
+
+
+def carry_on(settings: Settings, run_id: int) -> None:
+    """What a scheduler does with a run that has no process."""
+    site = open_site(settings)
+    if run := runs.adopt(site.engine, run_id, nodes.own_name("run")):
+        with conducted(settings, site, run_id) as pipeline:
+            pipeline.dispatcher.patiently(partial(_carry_on, pipeline, run))
+
+
+def _carry_on(pipeline: Pipeline, run: Any) -> None:
+    if run.command == Command.NIGHTLY:
+        return _night(pipeline, run.orders["allow_missing"])
+    with pipeline.site.engine.connect() as connection:
+        settings, recipe = latest_method(connection, pipeline.settings, own_first=False)
+    settings = settings.with_values({"models": run.orders["models"]})
+    return _run(replace(pipeline, settings=settings), request_of(run), recipe)
+
+
+def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
+    pipeline.take(request, recipe)
+    only, notes = pipeline.extract(request, recipe), []
+    if only is not None:
+        notes.append("Another run is still at a larger backlog, so training is left to it.")
+    skipped = _learn(pipeline, pipeline.kinds(), challenge=False, only=only)
+    _conclude(pipeline, notes + [text for text, _ in skipped])
+    with pipeline.site.engine.begin() as connection:
+        if not _gave_something(connection, request.source):
+            raise SetupError("Nothing in the source was usable. `hepaflow export problems` (or files) says why.")
+        for earlier in connection.execute(tables.runs.select().where(runs.ORPHANED)).all():
+            if earlier.command == Command.RUN and request_of(earlier).given == request.given:
+                runs.end(connection, earlier.id, State.DONE, "")
+
+
+def _night(pipeline: Pipeline, allow_missing: bool) -> None:
+    with pipeline.site.engine.begin() as connection:
+        settings, recipe = latest_method(connection, pipeline.settings, own_first=True)
+        orders = {"allow_missing": allow_missing, "method": method_of(settings)}
+        update_by_id(connection, tables.runs, {pipeline.dispatcher.run_id: {"orders": orders}})
+        served = {row.kind for row in champions(connection)}
+    pipeline = replace(pipeline, settings=settings)
+    request, notes = nights.request_for(pipeline.site, allow_missing)
+    if not request.given:
+        raise SetupError("The workspace remembers no source. Give it one with `hepaflow run`.")
+    pipeline.take(request, recipe)
+    pipeline.extract(request, recipe)
+    skipped = _learn(pipeline, kinds := pipeline.kinds(), challenge=True)
+    for kind in sorted(served - set(kinds) if settings.models is None else ()):
+        notes.append(f"The {kind} was neither retrained nor applied, since no GPU is present. Set `models` to insist.")
+    summary = _conclude(pipeline, notes + [text for text, _ in skipped])
+    with pipeline.site.engine.begin() as connection:
+        faults = [text for text, code in skipped if code != "too-few-patients"]
+        faults += nights.failures(connection, pipeline.dispatcher.started_at)
+        runs.end(
+            connection,
+            pipeline.dispatcher.run_id,
+            State.FAILED if faults else State.DONE,
+            "\n".join([*faults, summary]),
+        )
+    if faults:
+        raise SetupError(f"The night failed. {' '.join(faults)}")
+
+
+def _learn(
+    pipeline: Pipeline, kinds: list[ModelKind], challenge: bool, only: set[int] | None = None
+) -> list[tuple[str, str]]:
+    """Returns a note and a code for each step that had to be skipped. A champion predicts even if training was."""
+    skipped = {}
+    for kind in kinds:
+        steps: list[partial[Any]] = [partial(pipeline.train, kind, challenge)] if only is None else []
+        for step in *steps, partial(pipeline.predict, kind, only):
+            try:
+                step()
+            except InputError as error:
+                skipped[f"Skipped the {kind} model. {error}"] = error.code
+    return list(skipped.items())
+
+
+def _conclude(pipeline: Pipeline, notes: list[str]) -> str:
+    cohort = pipeline.review()
+    summary = summarise(pipeline, cohort, notes)
+    say(f"Report: {write_report(pipeline.site, cohort, pipeline.settings.report_file)}")
+    return summary
+
+
+def _gave_something(connection: Connection, given: Source) -> bool:
+    """A manifest must give features. An archive must give a stack, since its masks may be yet to come."""
+    if given.kind is SourceKind.BOXES:
+        return connection.execute(markings.select().where(~markings.c.missing).limit(1)).first() is not None
+    ids = [source.id for source in remembered(connection, given.kind) if source.holds(given)]
+    query = select(stacks.c.id).where(stacks.c.source_id.in_(ids), ~stacks.c.missing).limit(1)
+    found = connection.scalar(query.select_from(LIVE_FEATURES) if given.kind is SourceKind.MANIFEST else query)
+    return found is not None

@@ -1,0 +1,97 @@
+"""The rule by which a challenger replaces a champion."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workers.learning.statistics import (
+    Array,
+    auc,
+    auc_with_interval,
+    patients_by_class,
+    resamples,
+    weighted_auc,
+    weighted_brier,
+)
+
+LEAST_PATIENTS = 10
+"""Of each class: in `train` to fit a model, and in `validation` to judge one."""
+MARGIN = 0.02
+"""How much worse, in AUC or Brier score, a challenger may plausibly be."""
+CONFIDENCE = 0.9
+
+
+class Evidence(NamedTuple):
+    """`scores` has each version's, in the order of `labels`."""
+
+    labels: Array
+    patients: Array
+    scores: dict[int, Array]
+
+    @classmethod
+    def of(cls, members: Sequence[Any], scores: dict[int, dict[int, float]]) -> "Evidence":
+        """From lesions or studies, of which only those count that every version has scored."""
+        scored = [each for each in members if all(each.id in own for own in scores.values())]
+        table = {version: np.array([own[each.id] for each in scored]) for version, own in scores.items()}
+        labels, patients = (
+            np.array([each.label for each in scored], bool),
+            np.array([each.patient_id for each in scored]),
+        )
+        return cls(labels, patients, table)
+
+    @property
+    def patients_by_class(self) -> tuple[int, int]:
+        return patients_by_class(self.labels, self.patients)
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    reason: str
+    figures: dict[str, Any]
+
+
+def verdict(evidence: Evidence, challenger: int, champion: Sequence[int], earlier: Sequence[int]) -> Verdict:
+    """It must hold its own against the best earlier champion too, so that small losses cannot add up."""
+    (labels, patients, scores), (positive, negative) = evidence, evidence.patients_by_class
+    found: dict[str, Any] = {"positive_patients": positive, "negative_patients": negative, "rivals": []}
+    if min(positive, negative) < LEAST_PATIENTS:
+        reason = (
+            f"Validation has {positive} positive and {negative} negative patients, and needs {LEAST_PATIENTS} of each."
+        )
+        return Verdict(False, reason, found)
+    found["auc"] = asdict(own := auc_with_interval(labels, scores[challenger], patients))
+    for rival in *champion, *sorted(earlier, key=lambda version: auc(labels, scores[version]))[-1:]:
+        found["rivals"].append(
+            {"version": rival, "auc": auc(labels, scores[rival])} | _bounds(evidence, challenger, rival)
+        )
+    if own.low <= 0.5:
+        return Verdict(False, f"Validation AUC {own} may be chance.", found)
+    for each in found["rivals"]:
+        if each["least_auc_gain"] < -MARGIN or each["most_brier_loss"] > MARGIN:
+            reason = (
+                f"Validation AUC {own}, but it may be worse than version {each['version']}: the one-sided "
+                f"{CONFIDENCE:.0%} bounds are {each['least_auc_gain']:+.3f} in AUC and "
+                f"{each['most_brier_loss']:+.3f} in Brier score."
+            )
+            return Verdict(False, reason, found)
+    return Verdict(True, f"Validation AUC {own}.", found)
+
+
+def _bounds(evidence: Evidence, challenger: int, rival: int) -> dict[str, float]:
+    """By a paired bootstrap."""
+    labels, own, other = evidence.labels, evidence.scores[challenger], evidence.scores[rival]
+    gain, loss = np.hstack(
+        [
+            [
+                measure(labels, own, weights) - measure(labels, other, weights)
+                for measure in (weighted_auc, weighted_brier)
+            ]
+            for weights in resamples(labels, evidence.patients)
+        ]
+    )
+    return {
+        "least_auc_gain": float(np.quantile(gain, 1 - CONFIDENCE)),
+        "most_brier_loss": float(np.quantile(loss, CONFIDENCE)),
+    }
