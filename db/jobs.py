@@ -6,7 +6,19 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, Select, Text, bindparam, func, literal_column, select, true
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Engine,
+    Select,
+    Text,
+    bindparam,
+    case,
+    func,
+    literal_column,
+    select,
+    true,
+)
 
 from db.connection import Now, at_once
 from db.problems import Cause, Problem
@@ -22,6 +34,10 @@ MOST_CRASHES = 3
 PRIORITIES = {0: 16, 3: 256, 6: 4096, 9: float("inf")}
 """The steps that Celery has on Redis, each with the most jobs that a run may wait for at that step."""
 FIRST, LAST = min(PRIORITIES), max(PRIORITIES)
+
+RATIONED = "fetch", "send"
+"""These kinds burden a PACS, so each job is held until a run admits it."""
+_HELD = 1e18
 
 OPEN = jobs.c.state.in_([State.QUEUED, State.RUNNING])
 
@@ -62,7 +78,7 @@ def plan(
         found = connection.execute(query).all()
         _requeue(connection, [row.id for row in found if row.again])
         known = {row.key for row in found}
-        common = {"kind": kind, "queue": queue, "state": State.QUEUED}
+        common = {"kind": kind, "queue": queue, "state": State.QUEUED, "not_before": _HELD * (kind in RATIONED)}
         if new := [{**common, **each._asdict()} for each in batch if each.key not in known]:
             insert_new(connection, jobs, new)
             found = connection.execute(query).all()
@@ -113,10 +129,11 @@ def cancel(connection: Connection, *among: ColumnElement[bool]) -> int:
 
 def _requeue(connection: Connection, ids: list[int]) -> None:
     for batch in batches(ids):
-        fresh = {"state": State.QUEUED, "faults": 0, "crashes": 0, "not_before": 0, "published_at": 0, "reason": None}
+        fresh = {"state": State.QUEUED, "faults": 0, "crashes": 0, "published_at": 0, "reason": None, "priority": LAST}
+        held = case((jobs.c.kind.in_(RATIONED), _HELD), else_=0.0)
         # Another planner may have queued one meanwhile, and a worker may even have done it.
         still = jobs.c.state.not_in([State.QUEUED, State.RUNNING, State.DONE])
-        connection.execute(jobs.update().where(jobs.c.id.in_(batch), still).values(fresh | {"priority": LAST}))
+        connection.execute(jobs.update().where(jobs.c.id.in_(batch), still).values(**fresh, not_before=held))
         connection.execute(problems.delete().where(problems.c.job_id.in_(batch)))
 
 
@@ -134,6 +151,14 @@ def hurry(connection: Connection, kind: str, own: Iterable[int] | None) -> int |
         behind = jobs.update().where(jobs.c.id.in_(batch), jobs.c.priority > priority)
         connection.execute(behind.values(priority=priority, published_at=0))
     return priority
+
+
+def admit(connection: Connection, kind: str, among: ColumnElement[bool], most: int) -> None:
+    """Release held jobs, the most urgent first, until that many are under way. The caller holds the planners' lock."""
+    own = select(jobs.c.id).where(jobs.c.kind == kind, among)
+    under_way = len(connection.scalars(own.where(OPEN, jobs.c.not_before < _HELD)).all())
+    held = own.where(jobs.c.state == State.QUEUED, jobs.c.not_before == _HELD).order_by(jobs.c.priority, jobs.c.id)
+    connection.execute(jobs.update().where(_unlocked(held.limit(max(most - under_way, 0)))).values(not_before=0))
 
 
 def _unlocked(query: Select[Any]) -> ColumnElement[bool]:

@@ -6,10 +6,14 @@ from sqlalchemy import Connection, Row, Select, func, select
 
 from db.rows import setting
 from db.tables import features, lesions, models, outlines, patients, problems, sources, stacks, studies
-from db.words import ModelKind, SourceKind, Standing
+from db.words import ModelKind, SourceKind, Standing, Verdict
 
 LIVE_OUTLINES = outlines.join(stacks, (outlines.c.stack_id == stacks.c.id) & ~outlines.c.missing)
 LIVE_FEATURES = LIVE_OUTLINES.join(features, features.c.job_id == outlines.c.job_id)
+
+REJECTED = lesions.c.verdict.is_not_distinct_from(Verdict.REJECTED)
+TRUSTED = ~REJECTED & (~lesions.c.automatic | lesions.c.verdict.is_not(None))
+"""A person has given or accepted its mask, so it may be learned from and scored."""
 
 SCANNED = sources.c.kind.in_([SourceKind.ARCHIVE, SourceKind.MASKS])
 

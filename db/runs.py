@@ -21,6 +21,13 @@ def begin(connection: Connection, command: Command, orders: Any, owner: str | No
     return int(connection.execute(begun.returning(runs.c.id)).scalar_one())
 
 
+def ask_for_review(connection: Connection, retrain: bool) -> None:
+    """For a run that acts on corrections. One that has not begun takes this one in too."""
+    waiting = runs.update().where(OPEN, runs.c.command == Command.REVIEW, runs.c.owner.is_(None))
+    if not connection.execute(waiting.values({"orders": {"retrain": True}} if retrain else {"crashes": 0})).rowcount:
+        begin(connection, Command.REVIEW, {"retrain": retrain}, None)
+
+
 def adopt(engine: Engine, run_id: int, owner: str) -> Row[Any] | None:
     """None if another has been quicker."""
     taken = runs.update().where(runs.c.id == run_id, ORPHANED).values(owner=owner, lease_until=Now() + LEASE_SECONDS)

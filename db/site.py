@@ -12,12 +12,19 @@ from sqlalchemy import Engine, select
 from db.connection import connect, exclusive
 from db.errors import NodeError, SetupError
 from db.paths import disk_name
-from db.rows import set_setting, setting
+from db.rows import digest, set_setting, setting
 from db.store import ArtifactStore, write_atomically
 from db.tables import files, folders, sources
 from db.words import SourceKind
 
 _LANDMARKS = 50
+_STORE = "/<store>"
+"""Stands for the store in a source's path, since each node may have it elsewhere."""
+
+
+def mirror_of(pacs_url: str) -> Path:
+    """The archive that holds what was fetched from that PACS."""
+    return Path(_STORE, "pacs", digest(pacs_url))
 
 
 @dataclass
@@ -31,6 +38,7 @@ class Site:
     segmenter_seconds: float = 3600
     job_seconds: float = 7200
     job_gigabytes: float | None = None
+    pacs: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     for_worker: bool = False
 
     def __post_init__(self) -> None:
@@ -73,9 +81,10 @@ class Site:
         return self.local(Path(disk_name(self._source(source_id).root)))
 
     def local(self, path: Path) -> Path:
-        for given in sorted(self.roots, key=len, reverse=True):
+        roots = self.roots | {_STORE: self.store_root}
+        for given in sorted(roots, key=len, reverse=True):
             if path.is_relative_to(given):
-                return Path(self.roots[given], path.relative_to(given))
+                return Path(roots[given], path.relative_to(given))
         return path
 
     def check_source(self, source_id: int) -> None:

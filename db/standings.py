@@ -63,11 +63,13 @@ class Decider:
             model, Standing.CHAMPION, "Approved." if model.standing == Standing.AWAITING else "Promoted by hand."
         )
 
-    def roll_back(self, number: int | None) -> list[int]:
+    def roll_back(self, number: int | None, seen_as: Standing | None = None) -> list[int]:
         """From a champion to the one before it, or to a retired version. Returns the versions that serve again.
 
         With no `number`, from all the champions of the latest promotion.
         """
+        if number and seen_as not in (None, version(self.connection, number).standing):
+            raise SetupError(f"Version {number} is no longer {seen_as}. Look at the models again.")
         if number is None:
             steps = self._latest_promotions()
         elif (model := self._usable(number)).standing == Standing.RETIRED:

@@ -19,6 +19,11 @@ class ArtifactStore:
         """Holds the installation's id."""
         return self.root / "installation"
 
+    @property
+    def report(self) -> Path:
+        """A copy of the latest, for the web pages."""
+        return self.root / "report.html"
+
     def check(self) -> None:
         if not os.path.exists(self.marker):  # noqa: PTH110 (a stale mount raises)
             raise NodeError("This node cannot see the store. Mount it.")
@@ -44,7 +49,7 @@ class ArtifactStore:
         return data
 
     def checkpoint(self, job_id: int) -> Path:
-        """The one kind of file here that changes. It lasts until its training ends."""
+        """It changes, and lasts until its training ends."""
         return self.root / "checkpoints" / f"{job_id}.safetensors"
 
     def path(self, name: str) -> Path:

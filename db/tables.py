@@ -121,10 +121,11 @@ studies = Table(
     Column("date", Text),
     Column("sex", Text),
     Column("scanner", Text),
-    Column("protocol", Text),
+    Column("protocol", Text, index=True),
     Column("clinical", JSON(none_as_null=True)),
 )
 
+# `verdict` is a person's, on the masks that `verdict_on` is a digest of.
 lesions = Table(
     "lesions",
     metadata,
@@ -132,6 +133,8 @@ lesions = Table(
     _link("study_id", "studies"),
     _needed("code", Text),
     _needed("automatic", Boolean, default=False),
+    Column("verdict", Text),
+    Column("verdict_on", Text),
     UniqueConstraint("study_id", "code"),
 )
 
@@ -321,6 +324,7 @@ predictions = Table(
     _needed("call", Boolean),
     _needed("current", Boolean, default=False),
     _needed("flags", Text, server_default=""),
+    Index(None, "current", "model_id"),
 )
 
 # A study's dilated ducts, on a stack or on exported `pictures`. `marks` is a `workers.imaging.boxes.Marks`.
@@ -360,8 +364,25 @@ problems = Table(
     _needed("code", Text),
     _needed("reason", Text),
     _needed("remedy", Text),
-    _link("study_id", "studies", nullable=True),
+    _link("study_id", "studies", nullable=True, index=True),
     _link("lesion_id", "lesions", nullable=True),
     _link("job_id", "jobs", nullable=True),
     Column("file", Text),
+)
+
+# `secret` is a salt and the password's scrypt hash.
+accounts = Table("accounts", metadata, Column("name", Text, primary_key=True), _needed("secret", Text))
+
+# A log of people's corrections. The latest for a topic and key holds, and one with no value takes the last back.
+reviews = Table(
+    "reviews",
+    metadata,
+    _id(),
+    _needed("made_at", Double),
+    _needed("who", Text),
+    _needed("topic", Text),
+    _needed("key", Text),
+    Column("value", Text),
+    _needed("subject", Text),
+    _link("study_id", "studies", nullable=True),
 )

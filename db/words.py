@@ -55,11 +55,32 @@ class Standing(StrEnum):
 
 
 class Command(StrEnum):
-    """What a run was started by. A scheduler carries on the first two."""
+    """What a run was started by. A scheduler carries on all but the last."""
 
     RUN = "run"
     NIGHTLY = "nightly"
+    REVIEW = "review"
     OTHER = "other"
+
+
+class Topic(StrEnum):
+    """What a person can correct."""
+
+    PHASE = "phase"
+    MASK = "mask"
+    DIAGNOSIS = "diagnosis"
+    BDTT = "bdtt"
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+
+
+class Answer(StrEnum):
+    YES = "yes"
+    NO = "no"
+    UNKNOWN = "unknown"
 
 
 class State(StrEnum):

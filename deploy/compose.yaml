@@ -86,6 +86,17 @@ services:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5555/healthcheck')"]
       interval: 30s
 
+  # With WEB_TARGET=cuda its image has torch, which the CNN's activation maps need. It needs no GPU.
+  web:
+    <<: *hepaflow
+    image: hepaflow:${WEB_TARGET:-cpu}
+    build: {context: .., dockerfile: deploy/Dockerfile, target: "${WEB_TARGET:-cpu}"}
+    command: [web, --host, 0.0.0.0, --port, "8000"]
+    ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/login')"]
+      interval: 30s
+
 volumes:
   database:
   workspace:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
+from db import reviews
 from db.problems import Problem
+from db.queries import REJECTED, TRUSTED
 from db.tables import features, labels, lesions, outlines, splits, stacks, studies
-from db.words import Task
+from db.words import Task, Topic
 from workers.imaging.phases import MODELLED
 from workers.learning.statistics import patients_by_class
 
@@ -49,30 +51,50 @@ def patients_of_each_class(members: Sequence[Lesion]) -> tuple[int, int]:
     return patients_by_class(np.array([x.label for x in members], bool), np.array([x.patient_id for x in members]))
 
 
-def load_cohort(connection: Connection) -> Cohort:
+def load_cohort(connection: Connection, *among: ColumnElement[bool]) -> Cohort:
+    """Of all studies, or of some."""
     query = (
-        select(*lesions.c["id", "study_id", "code", "automatic"], studies.c.patient_id, splits.c.split)
+        select(
+            *lesions.c["id", "study_id", "code", "automatic"], TRUSTED, REJECTED, studies.c.patient_id, splits.c.split
+        )
         .add_columns(stacks.c.phase, stacks.c.content, features.c.job_id, features.c.digest)
         .select_from(outlines.join(lesions).join(studies).join(stacks, outlines.c.stack_id == stacks.c.id))
         .outerjoin(features, features.c.job_id == outlines.c.job_id)
         .outerjoin(splits, splits.c.patient_id == studies.c.patient_id)
-        .where(~outlines.c.missing)
+        .where(~outlines.c.missing, *among)
         .order_by(studies.c.patient_id, lesions.c.id)
     )
-    stored = connection.execute(labels.select().where(labels.c.task == Task.HCC)).all()
+    stored = connection.execute(labels.select().join(studies).where(labels.c.task == Task.HCC, *among)).all()
     drawn: dict[int, dict[str, Lesion]] = {row.study_id: {} for row in stored}
     found: dict[int, Lesion] = {}
     owners: dict[str, int] = {}
     copies: dict[int, int] = {}
+    doubted: dict[int, bool] = {}
     rows = connection.execute(query.execution_options(yield_per=5000))
-    for lesion_id, study_id, code, automatic, patient_id, split, phase, content, job_id, digest in rows:
-        if job_id is None and study_id not in drawn:
+    for (
+        lesion_id,
+        study_id,
+        code,
+        automatic,
+        trusted,
+        rejected,
+        patient_id,
+        split,
+        phase,
+        content,
+        job_id,
+        digest,
+    ) in rows:
+        if job_id is None and study_id not in drawn and not rejected:
             continue
         if (lesion := found.get(lesion_id)) is None:
             lesion = found[lesion_id] = Lesion(lesion_id, patient_id, study_id, split and sys.intern(split))
-        if not automatic and study_id in drawn:
+        if not trusted:
+            doubted[lesion_id] = rejected
+        # A mask that someone drew shows that there is a lesion, even if it is rejected. A segmenter's does not.
+        if study_id in drawn and not (automatic and rejected):
             drawn[study_id][code] = lesion
-        if job_id is not None:
+        if job_id is not None and not rejected:
             if phase in MODELLED:
                 lesion.vectors[sys.intern(phase)] = job_id
             # Equal features give away the same images even under new UIDs or in another format.
@@ -80,7 +102,13 @@ def load_cohort(connection: Connection) -> Cohort:
                 if (owner := owners.setdefault(mark, patient_id)) != patient_id:
                     copies[lesion_id] = owner
 
-    problems = list(_apply_labels(stored, drawn))
+    corrected = {key: value for key, value in reviews.answers(connection, Topic.DIAGNOSIS).items() if key in found}
+    problems = list(_apply_labels(stored, drawn, doubted.keys() | corrected.keys()))
+    for lesion_id, label in (corrected | dict.fromkeys(doubted)).items():
+        found[lesion_id].label = label
+    for lesion in (found[key] for key, rejected in doubted.items() if rejected):
+        reason, remedy = "A person has rejected its mask.", "Give another mask, or undo that on the study's page."
+        problems.append(Problem(f"lesion {lesion.id}", "mask-rejected", reason, remedy, lesion.study_id, lesion.id))
     for lesion_id, owner in copies.items():
         lesion = found[lesion_id]
         lesion.label = None
@@ -90,14 +118,17 @@ def load_cohort(connection: Connection) -> Cohort:
     return Cohort([lesion for lesion in found.values() if lesion.vectors], problems)
 
 
-def _apply_labels(stored: Sequence[Any], drawn: dict[int, dict[str, Lesion]]) -> Iterable[Problem]:
-    """A study's diagnosis labels a lesion only if it is the only one: an HCC patient's cyst is not HCC."""
+def _apply_labels(stored: Sequence[Any], drawn: dict[int, dict[str, Lesion]], settled: set[int]) -> Iterable[Problem]:
+    """A study's diagnosis labels a lesion only if it is the only one: an HCC patient's cyst is not HCC.
+
+    The `settled` lesions need no label from a sheet.
+    """
     for row in stored:
         if lesion := drawn[row.study_id].get(row.lesion_code):
             lesion.label = row.value
     for row in stored:
         own = list(drawn[row.study_id].values())
-        if not row.lesion_code and any(lesion.label is None for lesion in own):
+        if not row.lesion_code and any(lesion.label is None and lesion.id not in settled for lesion in own):
             if len(own) == 1:
                 own[0].label = row.value
             else:

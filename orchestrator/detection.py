@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sqlalchemy import Connection
 
 from db import jobs
-from db.connection import exclusive
 from db.problems import Problem, link_to_study, replace_problems
 from db.queries import champions, imported
 from db.rows import batches, digest
@@ -142,20 +142,15 @@ class Detection:
             serving += imported(connection, ModelKind.DETECTOR)
         for model in serving:
             self._shares(model, [scan for scan in scans if studies is None or scan.id in studies])
-        self.match()
 
-    def match(self) -> None:
-        """The champion's findings on today's images are the current ones."""
-        with exclusive(self.site.engine) as connection:
-            serving = champions(connection, ModelKind.DETECTOR)
-            scans = load_scans(connection) if serving else []
-            make_current(
-                connection, findings, {(scan.id, model.id, scan.inputs) for scan in scans for model in serving}
-            )
-            unread = (scan for scan in scans if scan.stack_id and not serving[0].settings["window"])
-            replace_problems(
-                connection, "detector", (Problem.of(f"study {s.id}", _no_window(), study_id=s.id) for s in unread)
-            )
+
+def match_detector(connection: Connection) -> None:
+    """The champion's findings on today's images are the current ones."""
+    serving = champions(connection, ModelKind.DETECTOR)
+    scans = load_scans(connection) if serving else []
+    make_current(connection, findings, {(scan.id, model.id, scan.inputs) for scan in scans for model in serving})
+    unread = (scan for scan in scans if scan.stack_id and not serving[0].settings["window"])
+    replace_problems(connection, "detector", (Problem.of(f"study {s.id}", _no_window(), study_id=s.id) for s in unread))
 
 
 def _folds(members: list[Scan], count: int) -> list[int]:

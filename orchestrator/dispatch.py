@@ -27,6 +27,7 @@ class Dispatcher:
         self._engine, self.queues, self.run_id = site.engine, queues, run_id
         self._sweeper, self._shared = Sweeper(site.engine, queues), isinstance(queues["cpu"], RedisQueue)
         self._said: set[str] = set()
+        self._rations: dict[str, tuple[ColumnElement[bool], int]] = {}
         with site.engine.connect() as connection:
             self.started_at: float = connection.execute(Now().select()).scalar_one()
 
@@ -77,6 +78,22 @@ class Dispatcher:
         with self._engine.connect() as connection:
             return dict.fromkeys(ids) | jobs.results(connection, ids)
 
+    def rationed(
+        self, kind: str, activity: str, plans: Sequence[jobs.Plan], same_pacs: ColumnElement[bool], at_once: int
+    ) -> dict[int, Any]:
+        """As `work`, with no more than so many under way for that PACS, among all runs and workers."""
+        self._rations[kind] = same_pacs, at_once
+        with exclusive(self._engine) as connection:
+            if self.is_alone(connection):  # Those that an earlier run left for another PACS would be held for ever.
+                jobs.supersede(connection, kind, (), ~same_pacs)
+        return self.work(kind, activity, plans, same_pacs)
+
+    def _sweep(self, kind: str, priority: int) -> None:
+        if kind in self._rations:
+            with exclusive(self._engine) as connection:
+                jobs.admit(connection, kind, *self._rations[kind])
+        self._sweeper.sweep(QUEUES[kind], kind, priority)
+
     def drain(self, kind: str, activity: str, own: Collection[int] | None = None) -> None:
         """Return when the `own` jobs have ended, or all of that kind if no other run waits for the rest."""
         if not self.count_open(kind):
@@ -91,7 +108,7 @@ class Dispatcher:
         left = total
         with progress(activity, total) as show:
             while left:
-                self.patiently(partial(self._sweeper.sweep, QUEUES[kind], kind, priority))
+                self.patiently(partial(self._sweep, kind, priority))
                 # The slower jobs end, the less often it asks, which leaves the cores to the workers.
                 pace = (time.monotonic() - began) / (max(total - left, 0) + 1)
                 time.sleep(min(0.02 + pace * min(left, 64) / 2, 0.02 + (time.monotonic() - began) / 20, 0.5))

@@ -1,37 +1,32 @@
-"""`hepaflow explain`: a picture for each of a patient's CNN predictions."""
+"""Pictures of where the CNN looked."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
-from sqlalchemy import select
+from PIL import Image
+from sqlalchemy import ColumnElement, select
 
-from db.errors import SetupError
-from db.tables import lesions, models, patients, predictions, studies
+from db.site import Site
+from db.tables import jobs, lesions, models, patients, predictions, studies
 from db.words import ModelKind
-from orchestrator.learners import CNN
-from orchestrator.pipeline import Pipeline
+from orchestrator.learners import crop_plan
 from workers.imaging.crops import crop_from
 from workers.kinds.predict_cnn import loaded
 from workers.vision.explanation import heat_maps, sheet
 
 
-def explain(pipeline: Pipeline, patient: str, folder: Path) -> Iterator[Path]:
-    site, store = pipeline.site, pipeline.site.store
-    query = (
-        select(*predictions.c["lesion_id", "inputs"], models.c.artifact)
-        .select_from(predictions.join(models).join(lesions).join(studies).join(patients))
-        .where(predictions.c.current, models.c.kind == ModelKind.CNN, patients.c.code == patient)
-    )
+def explanations(site: Site, among: ColumnElement[bool]) -> Iterator[tuple[int, Image.Image]]:
+    """For each of those lesions that has a CNN's prediction, from the very crops that it was made of."""
+    store, query = site.store, select(*predictions.c["lesion_id", "inputs"], models.c.artifact)
+    query = query.select_from(predictions.join(models).join(lesions).join(studies).join(patients))
     with site.engine.connect() as connection:
-        rows = connection.execute(query.order_by(predictions.c.lesion_id)).all()
-    if not rows:
-        raise SetupError("That patient has no prediction from a CNN. `hepaflow export predictions` lists who has.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for row in rows:
+        rows = connection.execute(query.where(predictions.c.current, models.c.kind == ModelKind.CNN, among)).all()
+    for row in sorted(rows):
         model, design, members = loaded(store, row.artifact)
-        extractions = [int(job_id) for job_id in row.inputs.split("+")]
-        names = CNN(pipeline.settings, site, pipeline.dispatcher).crops(design, set(extractions))
-        crops = [crop_from(store.get(names[job_id])) for job_id in extractions]
+        keys = (crop_plan(design, int(job_id)).key for job_id in row.inputs.split("+"))
+        with site.engine.connect() as connection:
+            crops = [
+                crop_from(store.get(connection.execute(select(jobs.c.result).filter_by(key=key)).scalar_one()))
+                for key in keys
+            ]
         heat = heat_maps(design, members, store.path(design.weights) if design.weights else None, crops)
-        sheet(crops, heat, design.window, model.phases).save(path := folder / f"lesion-{row.lesion_id}.png")
-        yield path
+        yield row.lesion_id, sheet(crops, heat, design.window, model.phases)

@@ -11,8 +11,10 @@ from db.queries import (
     LIVE_FEATURES,
     LIVE_OUTLINES,
     PATIENT,
+    REJECTED,
     SCANNED,
     STUDY,
+    TRUSTED,
     champions,
     listed_problems,
 )
@@ -31,6 +33,7 @@ from db.tables import (
     patients,
     predictions,
     recipes,
+    reviews,
     sources,
     splits,
     stacks,
@@ -42,8 +45,8 @@ from orchestrator.progress import moment
 from orchestrator.writers import Export
 
 _CARRIED = {"x": "shift_x", "y": "shift_y", "z": "shift_z", "fit": "fit"}
-# An automatic mask is in no split, whatever its patient is in.
-_SPLIT = case((~lesions.c.automatic, splits.c.split)).label("split")
+# A mask that nobody has given or accepted is in no split, whatever its patient is in.
+_SPLIT = case((TRUSTED, splits.c.split)).label("split")
 
 
 def _of(connection: Connection, query: Select[Any]) -> Export:
@@ -65,7 +68,7 @@ def _stacks(connection: Connection, everything: bool) -> Export:
 def _lesions(connection: Connection, _: bool) -> Export:
     labels = {lesion.id: lesion.label for lesion in load_cohort(connection).lesions}
     query = (
-        select(PATIENT, STUDY, LESION, _SPLIT, lesions.c.automatic, lesions.c.id.label("number"))
+        select(PATIENT, STUDY, LESION, _SPLIT, lesions.c.automatic, lesions.c.verdict, lesions.c.id.label("number"))
         .select_from(lesions.join(studies).join(patients).outerjoin(splits))
         .where(lesions.c.id.in_(select(outlines.c.lesion_id).select_from(LIVE_OUTLINES)))
         .order_by(PATIENT, STUDY, LESION)
@@ -114,6 +117,7 @@ def _features(connection: Connection, _: bool) -> Export:
     query = (
         select(PATIENT, STUDY, LESION, stacks.c.phase, features.c.vector)
         .select_from(_of_patients(LIVE_FEATURES))
+        .where(~REJECTED)
         .order_by(PATIENT, STUDY, LESION, stacks.c.phase, stacks.c.id)
     )
     export = _of(connection, query)
@@ -194,6 +198,13 @@ def _decisions(connection: Connection, _: bool) -> Export:
     return _dated(_of(connection, query.join_from(decisions, models).order_by(decisions.c.id)))
 
 
+def _reviews(connection: Connection, _: bool) -> Export:
+    query = select(*reviews.c["made_at", "who", "topic", "subject", "value"], PATIENT, STUDY)
+    return _dated(
+        _of(connection, query.select_from(reviews.outerjoin(studies).outerjoin(patients)).order_by(reviews.c.id))
+    )
+
+
 def _training(connection: Connection, everything: bool) -> Export:
     """What the champions, or all versions, were trained on."""
     owners = {row[0]: row[1:] for row in connection.execute(select(studies.c.id, PATIENT, STUDY).join(patients))}
@@ -227,5 +238,6 @@ TABLES: dict[str, Callable[[Connection, bool], Export]] = {
     "models": _models,
     "decisions": _decisions,
     "training": _training,
+    "reviews": _reviews,
     "jobs": lambda connection, _: listed_jobs(connection),
 }

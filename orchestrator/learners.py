@@ -59,7 +59,7 @@ class CNN:
 
     def inputs(self, settings: dict[str, Any], extractions: Collection[int]) -> dict[int, Any]:
         design = Design(**settings)
-        crops = self.crops(design, extractions)
+        crops = self._crops(design, extractions)
         if not design.frozen:
             return crops
         common = {"backbone": design.backbone, "weights": design.weights, "window": design.window}
@@ -73,16 +73,20 @@ class CNN:
         stored = self._stored(keys.values()) if payloads else stored
         return {job_id: keys[crop] for job_id, crop in crops.items() if keys[crop] in stored}
 
-    def crops(self, design: Design, extractions: Collection[int]) -> dict[int, str]:
-        payloads = [{"extraction": job_id, "cube": not design.frozen} for job_id in sorted(extractions)]
+    def _crops(self, design: Design, extractions: Collection[int]) -> dict[int, str]:
         made = self._dispatcher.work(
-            "crop", "Cropping lesions", [jobs.Plan(digest("crop", versions.CROPS, p), p) for p in payloads]
+            "crop", "Cropping lesions", [crop_plan(design, each) for each in sorted(extractions)]
         )
         return {job_id: crop for job_id, crop in zip(sorted(extractions), made.values(), strict=True) if crop}
 
     def _stored(self, keys: Collection[str]) -> set[str]:
         with self._site.engine.connect() as connection:
             return stored_keys(connection, keys)
+
+
+def crop_plan(design: Design, extraction_id: int) -> jobs.Plan:
+    payload = {"extraction": extraction_id, "cube": not design.frozen}
+    return jobs.Plan(digest("crop", versions.CROPS, payload), payload)
 
 
 def fetch_weights(site: Site, dispatcher: Dispatcher, name: str, folder: Path | None) -> str:

@@ -14,9 +14,10 @@ from db import runs, tables
 from db.connection import exclusive
 from db.errors import NodeError
 from db.rows import set_setting, setting
-from db.site import Site
+from db.site import Site, mirror_of
 from db.tables import jobs, outlines, problems
 from db.words import Command, SourceKind, State
+from orchestrator.intake.pacs import remembered_queries
 from orchestrator.intake.request import Request
 from orchestrator.intake.sources import Source, forget, probably_unmounted, remembered
 from orchestrator.progress import counted
@@ -61,7 +62,8 @@ def request_for(site: Site, allow_missing: bool) -> tuple[Request, list[str]]:
             given.append(source)
             if source.kind in (SourceKind.LABELS, SourceKind.PHASES) and not site.local(source.path).exists():
                 notes.append(f"A sheet of {source.kind} is gone, and what it said is kept. `hepaflow doctor` names it.")
-    return Request(given, {}, allow_missing, given_at=0), notes
+        queries = [each for each in remembered_queries(connection) if mirror_of(each.url) in [s.path for s in given]]
+    return Request(given, {}, allow_missing, 0, queries), notes
 
 
 def _is_replaced(connection: Connection, manifest: Source) -> bool:

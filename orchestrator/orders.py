@@ -1,5 +1,6 @@
 """What a run was told, stored with it, so that a scheduler on another node carries it on by the same method."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from db.errors import SetupError
 from db.paths import disk_name, stored_name
 from db.words import Command, SourceKind, State
 from orchestrator.extraction import choose_recipe
+from orchestrator.intake.pacs import Query
 from orchestrator.intake.request import Request
 from orchestrator.intake.sources import Source
 from orchestrator.settings import Settings
@@ -35,6 +37,7 @@ def method_of(settings: Settings) -> dict[str, Any]:
 def orders_of(settings: Settings, request: Request, recipe: Recipe) -> dict[str, Any]:
     return {
         "given": [[each.kind, stored_name(str(each.path))] for each in request.given],
+        "queries": [asdict(each) for each in request.queries],
         "allow_missing": request.allow_missing,
         "models": settings.models,
         "method": method_of(settings),
@@ -46,7 +49,9 @@ def orders_of(settings: Settings, request: Request, recipe: Recipe) -> dict[str,
 
 def request_of(run: Any) -> Request:
     given = [Source(0, SourceKind(kind), Path(disk_name(path))) for kind, path in run.orders["given"]]
-    return Request(given, {}, run.orders["allow_missing"], run.started_at)
+    return Request(
+        given, {}, run.orders["allow_missing"], run.started_at, [Query(**each) for each in run.orders["queries"]]
+    )
 
 
 def latest_method(connection: Connection, settings: Settings, own_first: bool) -> tuple[Settings, Recipe]:

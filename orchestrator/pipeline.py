@@ -10,15 +10,16 @@ from sqlalchemy import Connection
 from db import nodes, runs
 from db.connection import exclusive
 from db.problems import replace_problems
+from db.reviews import expire_verdicts
 from db.site import Site
 from db.tables import markings
 from db.words import Command, ModelKind, SourceKind
 from orchestrator.cohort import Cohort, load_cohort
 from orchestrator.corrections import count_corrections
-from orchestrator.detection import Detection
+from orchestrator.detection import Detection, match_detector
 from orchestrator.dispatch import Dispatcher
 from orchestrator.extraction import plan_extractions
-from orchestrator.intake import archive
+from orchestrator.intake import archive, pacs
 from orchestrator.intake.label_sheets import store_sheets
 from orchestrator.intake.labelling import Readings
 from orchestrator.intake.manifest import take_manifest
@@ -44,23 +45,28 @@ class Pipeline:
     site: Site
     dispatcher: Dispatcher
 
-    def take(self, request: Request, recipe: Recipe) -> None:
-        """Bring the database in line with what was given, and with the sheets and masks that it remembers."""
+    def take(self, request: Request, recipe: Recipe, rescan: bool = True) -> None:
+        """Bring the database in line with what was given, and with the sheets and masks that it remembers.
+
+        Without `rescan`, archives and manifests are taken to be as they were last found.
+        """
         site, readings = self.site, Readings()
+        for query in request.queries:
+            pacs.fetch(site, self.dispatcher, query)
         with site.engine.connect() as connection:
-            scans = list(request.scans(connection, site, self.settings.workspace))
+            scans = list(request.scans(connection, site, self.settings.workspace)) if rescan else []
         with exclusive(site.engine) as connection:
             sheets = request.remember(connection, site, scans)
         if scans:
             archive.index(site, self.dispatcher, request, scans)
+        if request.of_kind(SourceKind.ARCHIVE):
             archive.outline(site, self.dispatcher, request, sheets, recipe.label)
-        for manifest in request.manifests(site):
+        for manifest in request.manifests(site) if rescan else ():
             readings += take_manifest(site, manifest, request.given_at, self.settings.labels).readings
         if boxes := {source: rows for source, rows in sheets.items() if source.kind is SourceKind.BOXES}:
             from orchestrator.intake.marking import take_boxes
 
             take_boxes(site, self.dispatcher, boxes)
-        self._detection.match()
         if rows := [rows for source, rows in sheets.items() if source.kind is SourceKind.LABELS]:
             with exclusive(site.engine) as connection:
                 labelling = store_sheets(connection, rows, self.settings.labels, self.settings.label_window_days)
@@ -73,7 +79,9 @@ class Pipeline:
         studies: set[int] = set()
 
         def plan(connection: Connection) -> list[int]:
+            expire_verdicts(connection)
             assign_splits(connection)
+            match_detector(connection)
             studies.update(request.studies(connection))
             own = plan_extractions(connection, self.dispatcher, recipe, self.settings.max_slice_thickness, studies)
             match_champions(connection, load_cohort(connection))
@@ -104,9 +112,7 @@ class Pipeline:
                 say(f"Another run is training the {kind}, so this one starts no second training.")
                 return []
         if kind is ModelKind.DETECTOR:
-            judged = self._detection.train(challenge)
-            self._detection.match()
-            return judged
+            return self._detection.train(challenge)
         learner, cohort = self._learner(kind), self.cohort()
         evidence = partial(on_lesions, self.site, self.dispatcher, learner, cohort)
         judge = Judge(self.site, self.dispatcher.run_id, kind, evidence, self.settings.require_approval)
@@ -128,8 +134,8 @@ class Pipeline:
 
     def review(self) -> Cohort:
         """Bring the current predictions and the counts of corrected labels up to date."""
-        self._detection.match()
         with exclusive(self.site.engine) as connection:
+            match_detector(connection)
             match_champions(connection, cohort := load_cohort(connection))
             count_corrections(connection, cohort)
         return cohort

@@ -6,28 +6,34 @@ from sqlalchemy import select
 
 from db import schema
 from db.paths import disk_name
-from db.site import Site
 from db.tables import folders
 from db.words import SourceKind
 from orchestrator.intake.manifest import read_manifest
+from orchestrator.intake.pacs import find_studies
 from orchestrator.intake.request import Request
 from orchestrator.intake.scan import unread
 from orchestrator.progress import counted
 from orchestrator.settings import Settings
 from orchestrator.status import stage_counts
-from orchestrator.workspace import exists, open_site
+from orchestrator.workspace import exists, open_site, site_of
 from workers import versions
 
 
 def preview(settings: Settings, request: Request) -> Iterator[str]:
-    site = open_site(settings) if exists(settings) else Site("sqlite://", str(settings.workspace), settings.roots)
+    site = (
+        open_site(settings) if exists(settings) else site_of(settings.model_copy(update={"database_url": "sqlite://"}))
+    )
     schema.upgrade(site.engine, versions.METHODS)
     with site.engine.connect() as connection:
         if request.source.kind is SourceKind.MANIFEST:
             entries, problems = read_manifest(site, request.source.path)
             lesions = counted(len({(entry.study_key, entry.lesion) for entry in entries}), "lesion")
             yield f"The manifest lists {lesions}. {counted(len(problems), 'row')} would be left out."
-        for scan in request.scans(connection, site, settings.workspace):
+        for query in request.queries:
+            studies, problems = find_studies(site, query)
+            yield f"The PACS has {counted(len(studies), 'study', 'studies')} that match, to copy into the store."
+            yield from (f"{each.subject}: {each.reason}" for each in problems[:10])
+        for scan in () if request.queries else request.scans(connection, site, settings.workspace):
             new = 0
             for folder in (folder for folder in scan.changed if not folder.fault):
                 folder_id = connection.scalar(

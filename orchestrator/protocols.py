@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from orchestrator.intake.catalogue import Stack, Study, load_catalogue
-from orchestrator.intake.phase_rules import load_rules, name_phases, protocol_key
+from orchestrator.intake.phase_rules import name_phases, protocol_key
 from orchestrator.writers import Export
 from workers.imaging.phases import Phase, seconds_between
 
@@ -27,10 +27,31 @@ _COLUMNS = {
 }
 
 
+class Pass(NamedTuple):
+    """As an example study shows it. `gap` is the seconds since the pass before."""
+
+    stack: Stack
+    suggestion: Phase
+    gap: int | None
+
+    @property
+    def key(self) -> str:
+        return protocol_key(self.stack)
+
+    @property
+    def why(self) -> str:
+        return "the order of the passes" if self.stack.phase is Phase.UNKNOWN else self.stack.evidence
+
+
+def passes_of(connection: Connection, members: list[Study]) -> list[Pass]:
+    """From some of one protocol's studies."""
+    name_phases(connection, members)
+    return _passes(members)
+
+
 def protocols(connection: Connection, everything: bool) -> Export:
     """The protocols that have an unnamed pass, largest first."""
-    catalogue, rules, groups = load_catalogue(connection), load_rules(connection), defaultdict(list)
-    name_phases(catalogue, rules)
+    groups, rules = defaultdict(list), name_phases(connection, catalogue := load_catalogue(connection))
     for study in catalogue:
         groups[study.protocol].append(study)
     chosen = [
@@ -42,15 +63,19 @@ def protocols(connection: Connection, everything: bool) -> Export:
     return Export(_COLUMNS, (row for members in chosen for row in _rows(members, rules)))
 
 
-def _rows(members: list[Study], rules: dict[str, Phase]) -> Iterator[tuple[Any, ...]]:
+def _passes(members: list[Study]) -> list[Pass]:
     example = max(members, key=lambda study: len(study.stacks))
     passes = list({stack.pass_number: stack for stack in reversed(example.stacks)}.values())[::-1]
     times = [stack.facts["time"] for stack in passes]
     gaps = [round(seconds_between(a, b)) if a and b else None for a, b in zip([None, *times], times, strict=False)]
-    for stack, suggestion, gap in zip(passes, _suggestions(passes, gaps), gaps, strict=True):
-        why = "the order of the passes" if stack.phase is Phase.UNKNOWN else stack.evidence
-        chosen = example.protocol, stack.pass_number, rules.get(protocol_key(stack)), suggestion, why
-        yield *chosen, len(members), stack.description, example.scanner, stack.grid.shape[0], gap, example.uid
+    return list(map(Pass, passes, _suggestions(passes, gaps), gaps))
+
+
+def _rows(members: list[Study], rules: dict[str, Phase]) -> Iterator[tuple[Any, ...]]:
+    for each in _passes(members):
+        stack, example = each.stack, each.stack.study
+        chosen = example.protocol, stack.pass_number, rules.get(each.key), each.suggestion, each.why
+        yield *chosen, len(members), stack.description, example.scanner, stack.grid.shape[0], each.gap, example.uid
 
 
 def _suggestions(passes: list[Stack], gaps: list[int | None]) -> list[Phase]:

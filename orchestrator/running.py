@@ -61,6 +61,8 @@ def carry_on(settings: Settings, run_id: int) -> None:
 def _carry_on(pipeline: Pipeline, run: Any) -> None:
     if run.command == Command.NIGHTLY:
         return _night(pipeline, run.orders["allow_missing"])
+    if run.command == Command.REVIEW:
+        return _after_review(pipeline, run.orders["retrain"])
     with pipeline.site.engine.connect() as connection:
         settings, recipe = latest_method(connection, pipeline.settings, own_first=False)
     settings = settings.with_values({"models": run.orders["models"]})
@@ -72,7 +74,7 @@ def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
     only, notes = pipeline.extract(request, recipe), []
     if only is not None:
         notes.append("Another run is still at a larger backlog, so training is left to it.")
-    skipped = _learn(pipeline, pipeline.kinds(), challenge=False, only=only)
+    skipped = _learn(pipeline, pipeline.kinds(), challenge=False if only is None else None, only=only)
     _conclude(pipeline, notes + [text for text, _ in skipped])
     with pipeline.site.engine.begin() as connection:
         if not _gave_something(connection, request.source):
@@ -111,13 +113,32 @@ def _night(pipeline: Pipeline, allow_missing: bool) -> None:
         raise SetupError(f"The night failed. {' '.join(faults)}")
 
 
+def _after_review(pipeline: Pipeline, retrain: bool) -> None:
+    """The LSR is retrained at once. A network's training is long, and waits for the night."""
+    with pipeline.site.engine.connect() as connection:
+        settings, recipe = latest_method(connection, pipeline.settings, own_first=True)
+        if settings.models is None and (last := runs.latest(connection, Command.RUN)):
+            settings = settings.with_values({"models": last.orders["models"]})
+        request = Request(remembered(connection, *SourceKind), {}, allow_missing=False, given_at=0)
+    pipeline = replace(pipeline, settings=settings)
+    pipeline.take(request, recipe, rescan=False)
+    pipeline.extract(request, recipe)
+    kinds = pipeline.kinds()
+    skipped = _learn(pipeline, [kind for kind in kinds if kind is ModelKind.LSR], challenge=retrain)
+    skipped += _learn(pipeline, [kind for kind in kinds if kind is not ModelKind.LSR], challenge=None)
+    _conclude(pipeline, [text for text, _ in skipped])
+
+
 def _learn(
-    pipeline: Pipeline, kinds: list[ModelKind], challenge: bool, only: set[int] | None = None
+    pipeline: Pipeline, kinds: list[ModelKind], challenge: bool | None, only: set[int] | None = None
 ) -> list[tuple[str, str]]:
-    """Returns a note and a code for each step that had to be skipped. A champion predicts even if training was."""
+    """Returns a note and a code for each step that had to be skipped. A champion predicts even if training was.
+
+    With `challenge` None, nothing is trained.
+    """
     skipped = {}
     for kind in kinds:
-        steps: list[partial[Any]] = [partial(pipeline.train, kind, challenge)] if only is None else []
+        steps: list[partial[Any]] = [partial(pipeline.train, kind, challenge)] if challenge is not None else []
         for step in *steps, partial(pipeline.predict, kind, only):
             try:
                 step()

@@ -5,9 +5,10 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from db import reviews
 from db.rows import digest
 from db.tables import labels, markings, splits, stacks, studies
-from db.words import Task
+from db.words import Task, Topic
 from workers.imaging.boxes import Marks
 from workers.imaging.phases import Phase
 
@@ -41,8 +42,11 @@ class Scan:
         return self.inputs
 
 
-def load_scans(connection: Connection) -> list[Scan]:
+def load_scans(connection: Connection, study_id: int | None = None) -> list[Scan]:
+    """Of all studies, or of one."""
+    corrected = reviews.answers(connection, Topic.BDTT)
     live = select(*stacks.c["id", "study_id", "content", "phase"]).where(~stacks.c.missing)
+    live = live.where(stacks.c.study_id == study_id) if study_id else live
     contents, venous = {}, {}
     for stack in connection.execute(live.order_by(stacks.c.pass_number.desc(), stacks.c.id.desc())):
         contents[stack.id] = stack.content
@@ -55,7 +59,7 @@ def load_scans(connection: Connection) -> list[Scan]:
         .outerjoin(labels, (labels.c.study_id == studies.c.id) & (labels.c.task == Task.BDTT))
         .outerjoin(markings, (markings.c.study_id == studies.c.id) & ~markings.c.missing)
     )
-    scans = []
+    query, scans = query.where(studies.c.id == study_id) if study_id else query, []
     for row in connection.execute(query.order_by(studies.c.id)):
         stack_id = None if row.pictures else row.stack_id or venous.get(row.id)
         if row.pictures or stack_id in contents:
@@ -63,6 +67,6 @@ def load_scans(connection: Connection) -> list[Scan]:
                 row.marks or Marks(slices={}, regions=[], complete=False),
                 digest(row.pictures or contents[stack_id]),
             )
-            known = row.id, row.patient_id, row.split, row.value, row.clinical or {}
+            known = row.id, row.patient_id, row.split, corrected.get(row.id, row.value), row.clinical or {}
             scans.append(Scan(*known, inputs, stack_id, row.pictures or [], marks, bool(row.has_ducts)))
     return scans

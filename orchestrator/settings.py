@@ -44,6 +44,7 @@ def _in_order(window: tuple[float, float]) -> tuple[float, float]:
 
 
 Window = Annotated[tuple[float, float], AfterValidator(_in_order)]
+Password = Annotated[str, Field(min_length=8)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 LIVER_WINDOW = -50.0, 250.0
 
@@ -77,6 +78,19 @@ class CNNSettings(BaseModel, extra="forbid", allow_inf_nan=False):
         return self
 
 
+class PacsSettings(BaseModel, extra="forbid", allow_inf_nan=False):
+    """What is not set is as in `workers.pacs.peer.Access`."""
+
+    user: str | None = None
+    password: str | None = Field(None, repr=False)
+    token: str | None = Field(None, repr=False)
+    ca_file: str | None = None
+    own_title: Annotated[str, Field(pattern=r"^[\w .-]{1,16}$")] | None = None
+    move_port: Port | None = None
+    connections: PositiveInt | None = None
+    patience: PositiveFloat | None = None
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, extra="forbid", env_ignore_empty=True)
 
@@ -100,11 +114,17 @@ class Settings(BaseSettings):
     sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
     require_approval: bool = False
     night_at: Literal["never"] | time = time(2)
+    pacs: dict[str, PacsSettings] = {}
+    send_to: str | None = None
     job_seconds: PositiveFloat = 7200
     job_gigabytes: PositiveFloat | None = None
     flower_host: str = "127.0.0.1"
     flower_port: Port = 5555
-    flower_password: Annotated[str, Field(min_length=8)] | None = Field(None, repr=False)
+    flower_password: Password | None = Field(None, repr=False)
+    flower_url: Annotated[str, Field(pattern="^https?://")] | None = None
+    web_host: str = "127.0.0.1"
+    web_port: Port = 8000
+    web_password: Password | None = Field(None, repr=False)
 
     @field_validator("models", mode="before")
     @classmethod
@@ -152,10 +172,6 @@ class Settings(BaseSettings):
     @property
     def report_file(self) -> Path:
         return self.workspace / "report.html"
-
-    @property
-    def flower_address(self) -> str:
-        return f"http://{f'[{self.flower_host}]' if ':' in self.flower_host else self.flower_host}:{self.flower_port}"
 
     @property
     def slot_count(self) -> int:

@@ -5,8 +5,8 @@ from collections import Counter
 from sqlalchemy import Connection, Integer, cast, func, select, union_all
 
 from db.rows import digest, insert_new
-from db.tables import labels, markings, patients, splits, studies
-from db.words import Split
+from db.tables import labels, markings, patients, reviews, splits, studies
+from db.words import Answer, Split
 
 SHARES = {Split.TRAIN: 0.6, Split.VALIDATION: 0.2, Split.TEST: 0.2}
 
@@ -16,7 +16,9 @@ def assign_splits(connection: Connection) -> None:
 
     Patients with any positive label or duct are dealt apart from the rest, which balances the splits.
     """
-    answers = union_all(select(*labels.c["study_id", "value"]), select(*markings.c["study_id", "has_ducts"])).subquery()
+    said = select(reviews.c.study_id, reviews.c.value == Answer.YES).where(reviews.c.value.in_([Answer.YES, Answer.NO]))
+    given = select(*labels.c["study_id", "value"]), select(*markings.c["study_id", "has_ducts"]), said
+    answers = union_all(*given).subquery()
     query = (
         select(
             patients.c.id, patients.c.key, splits.c.split, func.max(cast(answers.c.value, Integer)).label("positive")

@@ -111,7 +111,9 @@ def _warnings(connection: Connection, alive: list[Any], queues: dict[str, int]) 
         remedy = f"Start `hepaflow worker {queue}`, or on one machine run the same command again."
         yield f"The {queue} queue has {counted(queues[queue], 'job')} and no worker. {remedy}"
     yield from (f"Worker {node.name} hands its jobs back. {node.fault}" for node in alive if node.fault)
-    left = select(tables.runs.c.id).where(runs.ORPHANED, tables.runs.c.command != Command.OTHER)
+    left = select(tables.runs.c.id).where(
+        runs.ORPHANED, tables.runs.c.command != Command.OTHER, tables.runs.c.owner.is_not(None)
+    )
     for run_id in () if nodes.SCHEDULER in roles else connection.scalars(left):
         yield f"Run {run_id} was interrupted, and no scheduler carries it on. Start one, or run it again."
 

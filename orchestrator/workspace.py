@@ -21,7 +21,9 @@ def site_of(settings: Settings) -> Site:
         raise SetupError(f"{settings.workspace} holds no workspace. Start with `hepaflow run`, or give --workspace.")
     file = str(settings.workspace / _DATABASE).replace("%", "%25").replace("?", "%3F")
     store = (settings.store or settings.workspace / "store").absolute()
-    shared = settings.model_dump(include={"roots", "segmenter", "segmenter_seconds", "job_seconds", "job_gigabytes"})
+    shared = settings.model_dump(
+        include={"roots", "segmenter", "segmenter_seconds", "job_seconds", "job_gigabytes", "pacs"}, exclude_none=True
+    )
     return Site(settings.database_url or f"sqlite:///{file}", str(store), **shared)
 
 

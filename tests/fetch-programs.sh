@@ -29,7 +29,8 @@ if ! folder_of redis-server >/dev/null || ! folder_of initdb >/dev/null; then
 fi
 
 packages=""
-for pair in chromium:chromium docker-compose:docker-compose systemd-analyze:systemd openssl:openssl; do
+for pair in chromium:chromium docker-compose:docker-compose systemd-analyze:systemd openssl:openssl \
+    /usr/sbin/Orthanc:"orthanc orthanc-dicomweb" dciodvfy:dicom3tools; do
     command -v "${pair%:*}" >/dev/null || packages="$packages ${pair#*:}"
 done
 if [ -n "$packages" ]; then
@@ -37,4 +38,4 @@ if [ -n "$packages" ]; then
     $sudo apt-get update -qq >&2
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $packages >&2
 fi
-echo "$(folder_of redis-server):$(folder_of initdb)"
+echo "$(folder_of redis-server):$(folder_of initdb):/usr/sbin"

@@ -1,16 +1,20 @@
-"""Real Redis and PostgreSQL servers on loopback, which can be stopped and started again."""
+"""Real Redis, PostgreSQL and Orthanc servers on loopback, which can be stopped and started again."""
 
 import contextlib
+import io
+import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import uuid
+import zipfile
 from pathlib import Path
 
 import psycopg
 import redis
+import requests
 
 from tests.users import wait_until
 
@@ -113,6 +117,57 @@ class PostgreSQL(contextlib.ExitStack):
         with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{self.url}/{name}?sslmode=disable"
+
+
+class Orthanc(contextlib.ExitStack):
+    """It gives at most 100 studies for a query, as many a PACS does."""
+
+    def __init__(self):
+        super().__init__()
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        http, dicom, self.move_port, self.password = free_port(), free_port(), free_port(), uuid.uuid4().hex
+        self.web, self.dimse = f"http://127.0.0.1:{http}/dicom-web", f"dicom://ORTHANC@127.0.0.1:{dicom}"
+        settings = {
+            "HttpPort": http,
+            "DicomPort": dicom,
+            "RemoteAccessAllowed": False,
+            "AuthenticationEnabled": True,
+            "RegisteredUsers": {"reader": self.password},
+            "DicomModalities": {"hepaflow": ["HEPAFLOW", "127.0.0.1", self.move_port]},
+            "DicomAlwaysAllowStore": False,
+            "DicomCheckModalityHost": True,
+            "LimitFindResults": 100,
+            "SyncStorageArea": False,
+            "Plugins": ["/usr/share/orthanc/plugins/libOrthancDicomWeb.so"],
+        }
+        (self._folder / "orthanc.json").write_text(json.dumps(settings))
+        self._address, self._session = f"http://127.0.0.1:{http}", self.enter_context(requests.Session())
+        self._session.auth = "reader", self.password
+        self.callback(self.stop)
+        self.start()
+
+    def start(self):
+        self._process = subprocess.Popen(
+            [program("Orthanc"), "orthanc.json"], cwd=self._folder, stderr=subprocess.DEVNULL
+        )
+        wait_until(lambda: self.ask("/system"), ignoring=requests.RequestException)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def get(self, path):
+        (answer := self._session.get(self._address + path)).raise_for_status()
+        return answer
+
+    def ask(self, path):
+        return self.get(path).json()
+
+    def upload(self, files):
+        with zipfile.ZipFile(data := io.BytesIO(), "w") as bundle:
+            for number, file in enumerate(files):
+                bundle.write(file, f"{number}.dcm")
+        self._session.post(f"{self._address}/instances", data.getvalue()).raise_for_status()
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Engine, bindparam, select
 
 from db import tables
@@ -14,6 +15,7 @@ from workers import fingerprints
 from workers.errors import PassingError
 from workers.imaging.files import open_region, open_volume
 from workers.imaging.geometry import Volume
+from workers.imaging.masks import Outline
 from workers.imaging.segments import Region, packed, unpacked
 from workers.imaging.series import volume_of
 from workers.radiomics.recipe import Recipe, load_recipe
@@ -75,6 +77,16 @@ def open_mask(site: Site, mask: Stored, recipe: Recipe) -> Region:
     return open_region(
         mask.path(site), recipe.label if segment is None else segment, recipe.channel if channel is None else channel
     )
+
+
+def region_of(site: Site, outline: Any, recipe_id: int | None, carried: Any) -> Region:
+    """Where its extraction has measured it: moved by the shift that it was `carried` by, if any."""
+    recipe = stored_recipe(site.engine, recipe_id) if recipe_id else load_recipe(None)
+    region = open_mask(site, Stored(outline.source_id, outline.location, outline.content), recipe)
+    if not carried:
+        return region
+    drawn_on = open_stack(site, stored_stack(site, outline.drawn_on_id)).grid
+    return Outline(drawn_on, region.on(drawn_on)).moved(np.array([carried[axis] for axis in "xyz"]))
 
 
 def stored_region(site: Site, region: Region) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from db.errors import SetupError
-from orchestrator.cli import jobs, models, services, work  # noqa: F401 (each adds its commands)
+from orchestrator.cli import jobs, models, services, users, work  # noqa: F401 (each adds its commands)
 from orchestrator.cli.common import cli
 from workers.errors import InputError
 

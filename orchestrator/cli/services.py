@@ -15,7 +15,7 @@ CHECKS = "database", "broker", "store", "sources", "gpu", "weights", "workers", 
 @slots_option
 @workspace_option
 def up(slots: int | None) -> None:
-    """Run every service on this machine, until stopped: Redis, workers, the scheduler and Flower."""
+    """Run every service on this machine, until stopped: Redis, workers, the scheduler, Flower and the web pages."""
     from orchestrator.services.up import up
 
     up(settings(slots=slots))
@@ -61,6 +61,17 @@ def flower(port: int | None, host: str | None) -> None:
     from orchestrator.services.flower import show
 
     show(settings(flower_port=port, flower_host=host))
+
+
+@cli.command()
+@click.option("--port", type=click.IntRange(1, 65535), help="[default: 8000]")
+@click.option("--host", help="The address to listen on. [default: 127.0.0.1]")
+@workspace_option
+def web(port: int | None, host: str | None) -> None:
+    """Serve the pages on which people see and correct the results, until stopped."""
+    from orchestrator.web.server import serve
+
+    serve(settings(web_port=port, web_host=host))
 
 
 @cli.command()

@@ -25,11 +25,13 @@ EXPORTS = (
     "models",
     "decisions",
     "training",
+    "reviews",
     "jobs",
 )
 
 COMPARISONS = "selectors", "features", "phases", "wavelets", "networks", "volume"
 
+DAY = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
 params_option = click.option("--params", type=PATH, help="A pyradiomics parameter file, YAML or JSON.")
 engine_option = click.option("--engine", type=click.Choice(["native", "pyradiomics"]), help="What computes features.")
 
@@ -46,11 +48,15 @@ def demo(patients: int) -> None:
 
 
 @cli.command()
-@click.argument("source", type=PATH)
+@click.argument("source")
 @click.option("--labels", type=PATH, help="A sheet of diagnoses, CSV or Excel.")
 @click.option("--masks", type=PATH, help="A folder of lesion masks, or a table that names each mask's series.")
 @click.option("--phases", type=PATH, help="The sheet from `export protocols`, filled in.")
 @click.option("--boxes", type=PATH, help="Dilated ducts: a table, COCO JSON, or a folder of VOC files or masks.")
+@click.option("--since", type=DAY, help="From a PACS: studies of this day or later.")
+@click.option("--until", type=DAY, help="From a PACS: studies of this day or earlier.")
+@click.option("--description", help="From a PACS: studies whose description holds this text.")
+@click.option("--accessions", type=PATH, help="From a PACS: the studies in this table's column `accession`.")
 @click.option("--dry-run", is_flag=True, help="Count, and say what would be done.")
 @click.option("--allow-missing", is_flag=True, help="Go on although a source lacks over 5% of its files.")
 @click.option(
@@ -61,16 +67,26 @@ def demo(patients: int) -> None:
 @slots_option
 @workspace_option
 def run(
-    dry_run: bool, models: str | None, params: Path | None, engine: str | None, slots: int | None, **given: Any
+    source: str,
+    dry_run: bool,
+    models: str | None,
+    params: Path | None,
+    engine: str | None,
+    slots: int | None,
+    **given: Any,
 ) -> None:
     """Index, extract features, train what has no champion, predict, and write the report.
 
-    SOURCE is a folder of DICOM files, a manifest, or a table of pictures. The workspace remembers its sheets.
+    SOURCE is a folder of DICOM files, a manifest, a table of pictures, or a PACS: https://host/dicom-web or
+    dicom://TITLE@host:port. The workspace remembers its sheets.
     """
     from orchestrator import preview, running
+    from orchestrator.intake.pacs import source_of
     from orchestrator.intake.request import Request
 
-    chosen, request = settings(models=models, params=params, engine=engine, slots=slots), Request.of(**given)
+    chosen = settings(models=models, params=params, engine=engine, slots=slots)
+    filters = {name: given.pop(name) for name in ("since", "until", "description", "accessions")}
+    request = Request.of(source_of(source, **filters), **given)
     if dry_run:
         print("\n".join(preview.preview(chosen, request)))
     else:
@@ -183,6 +199,22 @@ def export(what: str, out: Path | None, everything: bool) -> None:
 
 
 @cli.command()
+@click.argument("patient_ids", nargs=-1)
+@click.option("--all", "everyone", is_flag=True, help="Every patient's.")
+@click.option("--to", metavar="PACS", help="https://host/dicom-web or dicom://TITLE@host:port. [default: send_to]")
+@click.option("--out", type=PATH, help="Write the files into this folder, and send nothing.")
+@click.option("--again", is_flag=True, help="Also what has been sent before.")
+@workspace_option
+def send(patient_ids: tuple[str, ...], everyone: bool, to: str | None, out: Path | None, again: bool) -> None:
+    """Send those patients' results to a PACS, as a structured report and a SEG that are marked as research."""
+    from orchestrator.sending import send
+
+    if everyone == bool(patient_ids) or (to and out):
+        raise click.UsageError("Give patient ids or else --all, and at most one of --to and --out.")
+    send(settings(), patient_ids, to, out, again)
+
+
+@cli.command()
 @click.argument("image", type=PATH)
 @click.argument("mask", type=PATH)
 @params_option
@@ -227,8 +259,13 @@ def explain(patient_id: str, out: Path) -> None:
     from workers.vision.catalogue import check_torch
 
     check_torch()
-    from orchestrator import explaining
-    from orchestrator.pipeline import open_pipeline
+    from db.tables import patients
+    from orchestrator.explaining import explanations
+    from orchestrator.workspace import open_site
 
-    with open_pipeline(settings()) as pipeline:
-        print(*explaining.explain(pipeline, patient_id, out), sep="\n")
+    if not (found := list(explanations(open_site(settings()), patients.c.code == patient_id))):
+        raise SetupError("That patient has no prediction from a CNN. `hepaflow export predictions` lists who has.")
+    out.mkdir(parents=True, exist_ok=True)
+    for lesion_id, picture in found:
+        picture.save(path := out / f"lesion-{lesion_id}.png")
+        print(path)

@@ -14,7 +14,7 @@ from orchestrator.intake.catalogue import load_catalogue
 from orchestrator.intake.mask_files import list_masks, plan_surveys, store_outcomes
 from orchestrator.intake.matching import Matcher
 from orchestrator.intake.outlining import store_outlines
-from orchestrator.intake.phase_rules import load_rules, name_phases, store_rules
+from orchestrator.intake.phase_rules import name_phases, store_rules
 from orchestrator.intake.placing import place
 from orchestrator.intake.request import Request
 from orchestrator.intake.scan import Scan, plan_assembly, plan_indexing, settle
@@ -56,7 +56,7 @@ def outline(
             return "survey", "Reading masks", waiting
         catalogue = load_catalogue(connection)
         problems += store_rules(connection, phases, catalogue) if phases else []
-        name_phases(catalogue, load_rules(connection))
+        name_phases(connection, catalogue)
         surveys = jobs.results(connection, (mask.job_id for mask in masks))
         placing = place(masks, surveys, Matcher(connection, catalogue), label)
         planned = plan_segmentation(connection, dispatcher, catalogue, placing, site.segmenter)

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from db.tables import patients, sources, stacks, studies
 from workers.imaging.geometry import Grid
@@ -53,14 +53,14 @@ class Stack:
         return f"stack {self.id} (study {self.study.id}, pass {self.pass_number}, {self.phase})"
 
 
-def load_catalogue(connection: Connection) -> list[Study]:
+def load_catalogue(connection: Connection, *among: ColumnElement[bool]) -> list[Study]:
     """Each study's stacks are in the order of their passes, and a pass's best reconstruction comes first."""
     query = (
         select(studies.c.id, studies.c.code, patients.c.code, *studies.c["accession", "date", "scanner", "protocol"])
         .add_columns(*stacks.c["id", "content", "series_uid", "acquisition", "description", "pass_number", "facts"])
         .add_columns(sources.c.root, stacks.c.phase, stacks.c.evidence)
         .select_from(stacks.join(studies).join(patients).join(sources))
-        .where(~stacks.c.missing, stacks.c.facts.is_not(None))
+        .where(~stacks.c.missing, stacks.c.facts.is_not(None), *among)
         .order_by(studies.c.id)
     )
     found: dict[int, Study] = {}

@@ -20,6 +20,7 @@ _BOOKKEEPING = re.compile(
 )
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_FRACTION = re.compile(r"[-+]?\d*[.,]0*[1-9]\d*([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -35,14 +36,27 @@ class FeatureTable:
 
 
 def read_features(path: Path, target: str, positive: str | None, patient: str | None) -> FeatureTable:
-    ids = (patient,) if patient else ("patient_id", "patient", "subject_id", "id")
+    ids = (patient,) if patient else ("patient_id", "patient", "subject_id")
     spellings = {target: (), ids[0]: ids[1:]}
     columns = Columns(spellings, ((target,), *([(patient,)] if patient else [])), keeps_others=True)
-    numbers, rows, unlabelled = _Numbers(), [], 0
+    numbers, rows, unlabelled = _Numbers(), list[Row](), 0
     for row in sheet_rows(path, columns):
         if row[target]:
+            if not rows:
+                plain_id = next(
+                    (name for name, text in row.others.items() if bare(name) == "id" and _is_bookkeeping(name, text)),
+                    "",
+                )
             numbers.add(row)
-            rows.append(Row(row.place, {"diagnosis": row[target], "patient": row[ids[0]]}))
+            rows.append(
+                Row(
+                    row.place,
+                    {
+                        "diagnosis": row[target],
+                        "patient": row[ids[0]] if ids[0] in row.cells else row.others.get(plain_id, ""),
+                    },
+                )
+            )
         else:
             unlabelled += 1
     names, values, dropped = numbers.table(path)
@@ -60,6 +74,11 @@ def read_features(path: Path, target: str, positive: str | None, patient: str | 
     notes += [f"Left out: {unlabelled:,} rows with no {target}."] if unlabelled else []
     notes += [f"{empty:,} empty cells get their fold's median."] if (empty := np.isnan(values).sum()) else []
     return FeatureTable(names, values, labels, patients, notes)
+
+
+def _is_bookkeeping(name: str, first_cell: str) -> bool:
+    """A column `Id` with fractions is the co-occurrence matrix's inverse difference."""
+    return bool(_BOOKKEEPING.fullmatch(bare(name))) and not (bare(name) == "id" and _FRACTION.fullmatch(first_cell))
 
 
 def _labels(rows: list[Row], target: str, positive: str | None) -> Array:
@@ -85,7 +104,7 @@ class _Numbers:
     def add(self, row: Row) -> None:
         if not self._rows:
             self._names = list(row.others)
-            self._kept = [n for n, name in enumerate(self._names) if not _BOOKKEEPING.fullmatch(bare(name))]
+            self._kept = [n for n, name in enumerate(self._names) if not _is_bookkeeping(name, row.others[name])]
         texts = list(row.others.values())
         texts = [texts[n] for n in self._kept]
         try:

@@ -9,10 +9,10 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from db.problems import Problem
-from db.queries import LIVE_OUTLINES
+from db.queries import LIVE_OUTLINES, TRUSTED
 from db.rows import batches, digest
-from db.tables import labels, lesions, markings, outlines, patients, stacks, studies
-from db.words import Task
+from db.tables import labels, lesions, markings, outlines, patients, reviews, stacks, studies
+from db.words import Task, Topic
 from orchestrator.intake import cells
 from orchestrator.intake.clinical import store_clinical
 from orchestrator.intake.dates import day_first, read_date
@@ -88,7 +88,7 @@ def store_sheets(connection: Connection, sheets: list[list[Row]], words: Mapping
     """The sheets are in the order given. A later one speaks for every id that it answers for."""
     known, result = _Studies(connection, days), Labelling([], Counter())
     drawn: dict[int, set[str]] = defaultdict(set)
-    query = select(lesions.c.study_id, lesions.c.code).where(~lesions.c.automatic)
+    query = select(lesions.c.study_id, lesions.c.code).where(~lesions.c.automatic | TRUSTED)
     for study_id, code in connection.execute(
         query.where(lesions.c.id.in_(select(outlines.c.lesion_id).select_from(LIVE_OUTLINES)))
     ):
@@ -115,6 +115,7 @@ def store_sheets(connection: Connection, sheets: list[list[Row]], words: Mapping
         labelling = store_statements(connection, statements, words)
         result.problems.extend(labelling.problems)
         result.readings.update(labelling.readings)
+    matched.update(connection.scalars(select(reviews.c.study_id).where(reviews.c.topic == Topic.DIAGNOSIS)))
     for study_id in {key for key in drawn if drawn[key]} - matched - set(connection.scalars(select(labels.c.study_id))):
         remedy = "Nothing, if its diagnosis is not known: it is predicted on, but not learned from."
         result.problems.append(

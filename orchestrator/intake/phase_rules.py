@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from sqlalchemy import Connection, select
 
+from db import reviews
 from db.problems import Problem
 from db.rows import digest, sync
 from db.tables import phase_rules
+from db.words import Topic
 from orchestrator.intake import cells
 from orchestrator.intake.catalogue import Stack, Study
 from orchestrator.intake.labelling import disagreement
@@ -81,26 +83,26 @@ def _unmatched(row: Row, series_is_known: bool) -> Problem:
     return Problem(row.place, "row-unmatched", reason, remedy)
 
 
-def load_rules(connection: Connection) -> dict[str, Phase]:
-    return {key: Phase(phase) for key, phase in connection.execute(select(*phase_rules.c["key", "phase"]))}
+def name_phases(connection: Connection, catalogue: list[Study]) -> dict[str, Phase]:
+    """A person's review comes first, then a stack's own row, then its protocol's, then the headers' evidence.
 
-
-def name_phases(catalogue: list[Study], rules: dict[str, Phase]) -> None:
-    """A stack's own row comes first, then its protocol's, then the headers' evidence."""
+    Returns the sheets' rules.
+    """
+    rules = {key: Phase(phase) for key, phase in connection.execute(select(*phase_rules.c["key", "phase"]))}
+    reviewed = reviews.in_force(connection, Topic.PHASE)
     for study in catalogue:
-        own = {
-            stack: rules[key]
-            for stack in study.stacks
-            if rules
-            for key in reversed([*_stack_keys(stack)])
-            if key in rules
-        }
+        keys = ((stack, key) for stack in study.stacks if rules for key in reversed([*_stack_keys(stack)]))
+        own = {stack: rules[key] for stack, key in keys if key in rules}
         # Naming one reconstruction names its pass, but ignoring one leaves the others.
         of_pass = {stack.pass_number: phase for stack, phase in own.items() if phase is not Phase.IGNORED}
         for stack in study.stacks:
-            if phase := own.get(stack) or of_pass.get(stack.pass_number):
+            key = protocol_key(stack) if rules or reviewed else ""
+            if key in reviewed and own.get(stack) is not Phase.IGNORED:
+                stack.phase, stack.evidence = Phase(reviewed[key]), "a person's review"
+            elif phase := own.get(stack) or of_pass.get(stack.pass_number):
                 stack.phase, stack.evidence = phase, "the phase sheet's row for the series"
-            elif rules and (phase := rules.get(protocol_key(stack))):
+            elif phase := rules.get(key):
                 stack.phase, stack.evidence = phase, "the phase sheet's row for the protocol"
             else:
                 stack.phase, stack.evidence = Phase(stack.facts["phase"]), stack.facts["evidence"]
+    return rules

@@ -1,6 +1,6 @@
 """What one `run` was given, checked before anything is stored, and the folders that it has to scan."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -9,11 +9,12 @@ from sqlalchemy import Connection, select
 
 from db.errors import SetupError
 from db.paths import disk_name
-from db.site import Site
+from db.site import Site, mirror_of
 from db.tables import stacks
 from db.words import SourceKind
 from orchestrator.intake import label_sheets, mask_files, phase_rules
 from orchestrator.intake.box_files import holds_boxes, read_boxes
+from orchestrator.intake.pacs import Query
 from orchestrator.intake.scan import Scan, compare
 from orchestrator.intake.sheets import Row, read_sheet
 from orchestrator.intake.sources import Source, absolute, forget, probably_unmounted, remember_source, remembered
@@ -29,39 +30,45 @@ SHEETS: dict[SourceKind, Callable[[Path], list[Row]]] = {
 
 @dataclass(frozen=True)
 class Request:
-    """`sheets` has the rows of those of the `given` sources that are sheets. `given_at` is None for now."""
+    """`sheets` has the rows of those of the `given` sources that are sheets. `given_at` is None for now.
+
+    Each of the `queries` first fills the archive that mirrors its PACS.
+    """
 
     given: list[Source]
     sheets: dict[Source, list[Row]]
     allow_missing: bool
     given_at: float | None = None
+    queries: Sequence[Query] = ()
 
     @classmethod
     def of(
         cls,
-        source: Path,
+        source: Path | Query,
         labels: Path | None = None,
         masks: Path | None = None,
         phases: Path | None = None,
         boxes: Path | None = None,
         allow_missing: bool = False,
     ) -> "Request":
+        queries = [source] if isinstance(source, Query) else []
+        source = mirror_of(source.url) if isinstance(source, Query) else source
         if not source.is_dir() and (masks or phases) and source.exists():
             raise SetupError("--masks and --phases go with an archive. A manifest has columns for them.")
         table = SourceKind.BOXES if holds_boxes(source) else SourceKind.MANIFEST
         paths = [
-            (SourceKind.ARCHIVE if source.is_dir() else table, source),
+            (SourceKind.ARCHIVE if queries or source.is_dir() else table, source),
             (SourceKind.MASKS if masks and masks.is_dir() else SourceKind.MASK_TABLE, masks),
             (SourceKind.PHASES, phases),
             (SourceKind.LABELS, labels),
             (SourceKind.BOXES, boxes),
         ]
         given = [Source(0, kind, absolute(path)) for kind, path in paths if path]
-        for each in given:
+        for each in given[len(queries) :]:
             if not each.path.exists():
                 raise SetupError(f"{each.path} does not exist. If it is on a share, check that the share is mounted.")
         sheets = {each: SHEETS[each.kind](each.path) for each in given if each.kind in SHEETS}
-        return cls(given, sheets, allow_missing)
+        return cls(given, sheets, allow_missing, None, queries)
 
     @property
     def source(self) -> Source:
@@ -129,11 +136,13 @@ class Request:
                 scan.source = remember_source(connection, site, each, self.given_at)
             elif each.kind in SHEETS:
                 remember_source(connection, site, each, self.given_at)
-        sheets = {}
+        sheets, archived = {}, self.of_kind(SourceKind.ARCHIVE)
         for each in remembered(connection, *SHEETS):
             if (path := site.local(each.path)).exists():
                 sheets[each] = self.sheets.get(replace(each, id=0)) or SHEETS[each.kind](path)
-            elif each.kind in (SourceKind.BOXES, SourceKind.MASK_TABLE if scans else None) and not self.allow_missing:
+            elif (
+                each.kind in (SourceKind.BOXES, SourceKind.MASK_TABLE if archived else None) and not self.allow_missing
+            ):
                 raise probably_unmounted(each, "is gone")
             elif self.allow_missing:
                 forget(connection, each)

@@ -12,11 +12,11 @@ from orchestrator.report.facts import gather
 
 
 def write_report(site: Site, cohort: Cohort, path: Path) -> Path:
-    """A file that already tells these facts stays, which spares an unchanged run the drawing."""
+    """The store keeps the latest. If that tells these same facts, nothing is drawn again."""
     with site.engine.connect() as connection:
         facts = gather(connection, site.store, cohort)
     mark = digest(facts, Path(__file__).with_name("report.html").read_text())
-    if not path.is_file() or mark.encode() not in path.read_bytes():
+    if not (kept := site.store.report).is_file() or mark.encode() not in kept.read_bytes():
         from jinja2 import Environment, PackageLoader, StrictUndefined
 
         from orchestrator.report import charts
@@ -24,5 +24,6 @@ def write_report(site: Site, cohort: Cohort, path: Path) -> Path:
         pages = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
         pages.filters["moment"] = moment
         text = pages.get_template("report.html").render(facts, charts=charts, mark=mark, now=time.time())
-        write_atomically(path, text.encode())
+        site.store.write(kept, text.encode())
+    write_atomically(path, kept.read_bytes())
     return path

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from db import runs, tables
-from db.queries import champions, listed_problems
+from db.queries import TRUSTED, champions, listed_problems
 from db.rows import setting
 from db.store import ArtifactStore
 from db.tables import decisions, lesions, models, outlines, recipes, stacks, studies
@@ -79,7 +79,7 @@ def _flow(connection: Connection, cohort: Cohort, counts: dict[str, int]) -> lis
     live = lesions.c.id.in_(select(outlines.c.lesion_id).where(~outlines.c.missing))
     found = connection.execute(select(func.count()).select_from(studies)).scalar_one()
     outlined = len(connection.execute(select(lesions.c.study_id).where(live).distinct()).all())
-    automatic = set(connection.scalars(select(lesions.c.id).where(live, lesions.c.automatic)))
+    automatic = set(connection.scalars(select(lesions.c.id).where(live, ~TRUSTED)))
     drawn = [lesion for lesion in cohort.lesions if lesion.id not in automatic]
     steps = [
         (found, "studies found", None),
@@ -87,7 +87,7 @@ def _flow(connection: Connection, cohort: Cohort, counts: dict[str, int]) -> lis
         (outlined, "studies with a lesion mask", "have no usable mask"),
         (counts["lesions"], "lesions outlined in them", None),
         (counts["extracted"], "lesions with features", "could not be measured"),
-        (len(cohort.lesions), "lesions in a named phase", "have no named phase"),
+        (len(cohort.lesions), "lesions in a named phase", "have no named phase, or a rejected mask"),
         (len(drawn), "lesions whose mask a person gave or accepted", "have only an automatic mask"),
         (sum(lesion.label is not None for lesion in drawn), "lesions with a diagnosis", "have no usable label"),
     ]

@@ -3,21 +3,11 @@
 import contextlib
 import logging
 
-from db.errors import SetupError
 from orchestrator.progress import say
 from orchestrator.queues import NAMES
-from orchestrator.services import passwords
+from orchestrator.services import listening, passwords
 from orchestrator.settings import Settings
 from workers.app import make_app
-
-USER = "hepaflow"
-
-
-def greeting(settings: Settings) -> str:
-    where = (
-        "is flower_password" if settings.flower_password else f"is in {passwords.file_of(settings.workspace, 'flower')}"
-    )
-    return f"Flower: {settings.flower_address} (the user is {USER}, and the password {where})"
 
 
 def show(settings: Settings) -> None:
@@ -28,7 +18,7 @@ def show(settings: Settings) -> None:
 
     app = make_app(settings.needed_broker("Flower"))
     options.address, options.port = settings.flower_host, settings.flower_port
-    options.basic_auth = [f"{USER}:{settings.flower_password or passwords.password(settings.workspace, 'flower')}"]
+    options.basic_auth = [f"hepaflow:{settings.flower_password or passwords.password(settings.workspace, 'flower')}"]
     # The database decides what runs, so a task that was revoked or a pool that was grown here would only confuse.
     options.read_only = True
     options.max_tasks, options.purge_offline_workers = 10_000, 600
@@ -37,12 +27,8 @@ def show(settings: Settings) -> None:
     BaseHandler.get_active_queue_names = lambda _: list(NAMES)
     logging.getLogger("tornado.access").disabled = True
     server = Flower(capp=app, options=options, **urls.settings)
-    try:
-        server.start_http_server()
-    except OSError as error:
-        raise SetupError(
-            f"Flower cannot listen at {settings.flower_address}: {error.strerror}. Set flower_port."
-        ) from None
-    say(greeting(settings))
+    listening.listen(settings, "flower").close()
+    server.start_http_server()
+    say(listening.greeting(settings, "flower"))
     with contextlib.suppress(KeyboardInterrupt):
         server.start()

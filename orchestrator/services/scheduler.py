@@ -1,20 +1,18 @@
 """The orchestrator as a service. Any number may run, since all that they know is in the database."""
 
 import contextlib
-import subprocess
 import time
 from datetime import datetime
 
-from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from db import nodes, runs, schema, tables
+from db import nodes, schema
 from db.site import Site
-from db.words import Command, State
+from db.words import Command
 from orchestrator import nights
 from orchestrator.progress import say
 from orchestrator.queues import NAMES, Queue, open_queues
-from orchestrator.services import processes
+from orchestrator.services.carrier import Carrier
 from orchestrator.settings import Settings
 from orchestrator.sweeping import Sweeper
 from orchestrator.workspace import open_site
@@ -25,7 +23,7 @@ class Scheduler:
     def __init__(self, settings: Settings, site: Site, queues: dict[str, Queue]) -> None:
         self._settings, self._engine, self._sweeper = settings, site.engine, Sweeper(site.engine, queues)
         self._node = nodes.Node(nodes.own_name(nodes.SCHEDULER), nodes.SCHEDULER)
-        self._carried: dict[int, subprocess.Popen[bytes]] = {}
+        self._carrier = Carrier(settings)
         self._beaten_at = self._busy_at = -float("inf")
 
     def run(self) -> None:
@@ -39,35 +37,17 @@ class Scheduler:
                 schema.check(connection, versions.METHODS)
                 nodes.beat(connection, self._node)
                 self._sweeper.slots = sum(node.slots for node in nodes.alive(connection))
-                self._carry_on(connection)
+                self._carrier.tend(connection, list(Command))
             self._beaten_at = time.monotonic()
             if (at := self._settings.night_at) != "never":
                 nights.start_if_due(self._engine, datetime.now(), at)
         if sum(self._sweeper.sweep(name) for name in NAMES):
             self._busy_at = time.monotonic()
 
-    def _carry_on(self, connection: Connection) -> None:
-        """Each run gets a process, so that neither its planning nor its death holds up dispatch."""
-        for run_id, process in list(self._carried.items()):
-            if (status := process.poll()) is not None:
-                if status:  # One that could say why has already ended its run.
-                    say(f"Run {run_id} {processes.ending(status)}.")
-                    runs.crashed(connection, run_id)
-                del self._carried[run_id]
-        for run in connection.execute(tables.runs.select().where(runs.ORPHANED)).all():
-            if run.command == Command.OTHER:
-                runs.end(connection, run.id, State.FAILED, "It was interrupted.")
-            elif run.id not in self._carried:
-                say(f"Taking up run {run.id}.")
-                self._carried[run.id] = processes.start(processes.hepaflow(self._settings, "carry-on", run.id))
-
     def close(self) -> None:
-        for process in self._carried.values():
-            process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired, DBAPIError):
+        self._carrier.close()
+        with contextlib.suppress(DBAPIError):
             nodes.leave(self._engine, self._node.name)
-            for process in self._carried.values():
-                process.wait(5)
 
 
 def schedule(settings: Settings) -> None:

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from db.errors import SetupError
 from orchestrator.progress import say
-from orchestrator.services import flower, passwords, processes
+from orchestrator.services import listening, passwords, processes
 from orchestrator.settings import PRIVATE_BROKER, Settings
 from orchestrator.workspace import open_site
 from workers.broker import Broker
@@ -62,13 +62,13 @@ def up(settings: Settings) -> None:
             stack.enter_context(FileLock(settings.workspace / "up.lock", timeout=0))
         except Timeout:
             raise SetupError("`hepaflow up` is already running in this workspace.") from None
-        _check_free("Flower", settings.flower_host, settings.flower_port, "flower_port")
+        for name in "flower", "web":
+            listening.listen(settings, name).close()
         if settings.broker_url:
             Broker(settings.broker_url, installation).close()
         broker = [] if settings.broker_url else [stack.enter_context(_private_redis(settings, installation))]
         services = list(_services(settings))
         stack.callback(_stop, services)
-        say(flower.greeting(settings))
         say("Other hepaflow commands in this workspace now use these services. Ctrl-C stops them.")
         while True:
             for service in broker + services:
@@ -84,18 +84,12 @@ def _services(settings: Settings) -> Iterator[Service]:
     else:
         say("torch is not installed, so no GPU worker is started.")
     yield Service("Flower", processes.hepaflow(settings, "flower"))
+    yield Service("The web server", processes.hepaflow(settings, "web"))
 
 
-def _free_port(host: str, port: int) -> int:
-    with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+def _free_port(port: int) -> int:
+    with socket.create_server(("127.0.0.1", port)) as probe:
         return int(probe.getsockname()[1])
-
-
-def _check_free(service: str, host: str, port: int, setting: str) -> None:
-    try:
-        _free_port(host, port)
-    except OSError as error:
-        raise SetupError(f"{service} cannot listen on port {port}: {error.strerror}. Set {setting}.") from None
 
 
 @contextlib.contextmanager
@@ -103,9 +97,9 @@ def _private_redis(settings: Settings, installation: str) -> Iterator[Service]:
     """It keeps its port and password where it can, so that a run outlasts a restart. It stores nothing."""
     password, note = passwords.password(settings.workspace, "redis"), settings.workspace / PRIVATE_BROKER
     try:
-        port = _free_port("127.0.0.1", urlsplit(note.read_text()).port or 0)
+        port = _free_port(urlsplit(note.read_text()).port or 0)
     except OSError:
-        port = _free_port("127.0.0.1", 0)
+        port = _free_port(0)
     lines = "bind 127.0.0.1", f"port {port}", f"requirepass {password}", 'save ""', "loglevel warning"
     redis, url = (
         Service("Redis", ["redis-server", "-"], "\n".join(lines).encode()),

@@ -66,7 +66,8 @@ def test_ten_nights_on_the_lung_nodules(cluster, tmp_path):
     assert (outcomes[2], outcomes[5], len(splits)) == ([], ["declined"], 397)
     assert cluster.status()["last_night"]["state"] == "done"
 
-    last = max(night for night, outcome in enumerate(outcomes) if outcome == ["champion"])
+    champion = cluster.ask("SELECT id FROM models WHERE standing = 'champion'")
+    last = max(night for night, before in enumerate(served) if before[0]["model_id"] != champion)
     cluster("models", "rollback")
     restored = ask("SELECT * FROM predictions WHERE current ORDER BY lesion_id")
     assert (restored[: len(served[last])], len(restored)) == (served[last], 720)

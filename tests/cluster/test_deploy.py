@@ -43,7 +43,7 @@ def test_the_compose_services_become_healthy_and_work(hepaflow, postgresql, tmp_
         "port 6379": "bind 127.0.0.1\\nport 6379",
         "0.0.0.0": "127.0.0.1",
         "$$": "$",
-    } | {port: free_port() for port in ("6379", "5555")}
+    } | {port: free_port() for port in ("6379", "5555", "8000")}
     services = YAML(typ="safe").load(text)["services"]
     hepaflow.env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
@@ -71,9 +71,10 @@ def test_the_compose_services_become_healthy_and_work(hepaflow, postgresql, tmp_
 
 
 def test_the_units_are_valid_and_their_commands_work(cluster, tmp_path):
-    cluster.set(flower_port=free_port())
+    cluster.set(flower_port=free_port(), web_port=free_port())
+    cluster.ready(cluster.node("scheduler"))[0].terminate()
     started = []
-    for template, instances in ("hepaflow", ["scheduler", "flower"]), ("hepaflow-worker", ["cpu", "gpu"]):
+    for template, instances in ("hepaflow", ["scheduler", "flower", "web"]), ("hepaflow-worker", ["cpu", "gpu"]):
         unit = (DEPLOY / f"systemd/{template}@.service").read_text().replace("/opt/hepaflow/bin/hepaflow", COMMAND)
         for instance in instances:
             (file := tmp_path / f"{template}@{instance}.service").write_text(unit)
@@ -81,7 +82,7 @@ def test_the_units_are_valid_and_their_commands_work(cluster, tmp_path):
             assert (verdict.returncode, verdict.stderr) == (0, "")
             line = re.search("^ExecStart=(.*)", unit, re.MULTILINE)[1].replace("%i", instance)
             started.append(cluster.start(*line.split(), command=(), log=tmp_path / f"{instance}.log"))
-    wait_until(lambda: cluster.logs().count("ready") == 3 and "Flower: " in cluster.logs())
+    wait_until(lambda: cluster.logs().count("ready") == 4 and cluster.logs().count("http://") == 2)
     for process in started:
         process.terminate()
-    assert [process.wait(60) for process in started] == [0] * 4
+    assert [process.wait(60) for process in started] == [0] * 5

@@ -18,9 +18,9 @@ from tests.users import wait_until, write_cohort, write_table
 
 
 def start_up(hepaflow, log):
-    hepaflow.set(flower_port=(port := free_port()))
+    hepaflow.set(flower_port=(port := free_port()), web_port=free_port())
     process = hepaflow.start("up", "--slots", 1, log=log)
-    wait_until(lambda: log.read_text().count("ready") == 3)
+    wait_until(lambda: log.read_text().count("ready") == 3 and "The web pages: http" in log.read_text())
     wait_until(lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/healthcheck").read(), OSError)
     return process, f"http://127.0.0.1:{port}"
 
@@ -50,7 +50,7 @@ def test_flower_shows_the_work_and_no_secret(hepaflow, browser, tmp_path):
         def visit(path, *texts):
             page.goto(address + path)
             for text in texts:
-                page.get_by_text(text).first.wait_for()
+                page.locator("tbody").get_by_text(text).first.wait_for()
             pages.extend([page.content(), *(page.request.fetch(request).text() for request in list(seen))])
             seen.clear()
             return [link.get_attribute("href") for link in page.locator("tbody a").all()]

@@ -24,6 +24,10 @@ from workers.limits import check_bytes, check_voxels
 logging.getLogger("pydicom").propagate = False  # It logs the values that it dislikes, and those may be identifiers.
 
 
+OWN_MODEL, OWN_SERIES = "hepaflow results", "hepaflow RESEARCH"
+"""How the objects that we write name their maker and begin their description. They are never taken in again."""
+
+
 @dataclass(frozen=True)
 class Header:
     """What the files of a series mostly share. `spacing` is (row, column), as PixelSpacing has it."""

@@ -13,7 +13,7 @@ from db.site import Site
 from db.words import USED, FileKind
 from workers.errors import InputError
 from workers.imaging.files import SUFFIXES
-from workers.imaging.headers import CutOffFileError, Header, read_header
+from workers.imaging.headers import OWN_MODEL, CutOffFileError, Header, read_header
 
 _CT_CLASSES = "1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.2.1", "1.2.840.10008.5.1.4.1.1.2.2"
 
@@ -61,6 +61,8 @@ def _read(path: str, among_masks: bool) -> tuple[Header | None, dict[str, Any]]:
     if found is None:
         return None, {"outcome": "not-dicom", "kind": FileKind.LABEL_MAP if path.lower().endswith(SUFFIXES) else None}
     header, frames = found
+    if header.scanner.endswith(OWN_MODEL):  # Or a segmenter's mask would come back as one that a person drew.
+        return None, {"outcome": "own-result"}
     if header.modality in ("SEG", "RTSTRUCT"):
         return None, {"outcome": "mask-unread", "kind": FileKind.DICOM_MASK}
     if not frames:

@@ -17,6 +17,9 @@ TOLERANCE = 1e-4
 _CONSTANT = 1e-12  # A column that varies by less than this share of its size holds only rounding noise.
 _STRIDE = 0.7
 _MOST_ROUNDS = 1000
+_KEPT_BYTES = 64 << 20
+"""A larger working set is copied anew for each λ, so that the folds' solvers never hold five of them at once."""
+_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,10 @@ class Solver:
         self.largest_penalty = max(float(pull.max()), 1e-12)
         """The λ from which all weights are zero."""
         self._solved = {self.largest_penalty: (Solution(self.largest_penalty, samples[:0], pull[:0], log_odds), pull)}
-        self._working, self._data = samples[:0], np.full((1, samples.size), self._bias)
+        self._clear()
+
+    def _clear(self) -> None:
+        self._working, self._data = self._samples[:0], np.full((1, self._samples.size), self._bias)
 
     def solve(self, penalty: float) -> Solution:
         penalty = min(penalty, self.largest_penalty)
@@ -81,7 +87,11 @@ class Solver:
             near = penalty >= above * _STRIDE**1.5
             self._advance(above, penalty if near else above * _STRIDE, TOLERANCE if near else 0.03)
         solution = self._solved[penalty][0]
-        return solution if solution.penalty == penalty else self._advance(penalty, penalty, TOLERANCE)
+        if solution.penalty != penalty:
+            solution = self._advance(penalty, penalty, TOLERANCE)
+        if self._data.nbytes > _KEPT_BYTES:
+            self._clear()
+        return solution
 
     def margins(self, solution: Solution, samples: Indices) -> Floats:
         """The log-odds of any samples, such as those held out."""
@@ -127,7 +137,8 @@ class Solver:
         wanted[others[np.argsort(-pull[others], kind="stable")[: 20 + keep.size // 2]]] = True
         size = np.count_nonzero(wanted)
         if size >= len(self._data):
-            self._data = np.concatenate((self._data, np.empty((size + size // 2, self._samples.size))))
+            filled, self._data = self._data[: self._working.size + 1], np.empty((2 * size + 1, self._samples.size))
+            self._data[: len(filled)] = filled  # The other rows take no memory until they are written.
         working = np.full(size, -1)
         staying = np.flatnonzero(wanted[self._working[:size]])
         working[staying] = self._working[staying]
@@ -147,8 +158,10 @@ class Solver:
         steps = 4 + theta.size // 24
         for _ in range(_MOST_ROUNDS):
             size = np.abs(self._residuals)
-            weighted = data * np.sqrt(np.maximum(size * (1 - size), 1e-12))
-            hessian = weighted @ weighted.T
+            roots, hessian = np.sqrt(np.maximum(size * (1 - size), 1e-12)), np.zeros((theta.size, theta.size))
+            for first in range(0, roots.size, _BLOCK):
+                weighted = data[:, first : first + _BLOCK] * roots[first : first + _BLOCK]
+                hessian += weighted @ weighted.T
             if descend(data, self._signs, hessian, theta, margins, self._residuals, penalty, tolerance, steps):
                 return
         raise ArithmeticError("LSR did not reach its optimality conditions.")

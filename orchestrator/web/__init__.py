@@ -1,0 +1,1 @@
+"""The web pages and their JSON API. They show patient data, so nothing is served without a login."""

@@ -1,0 +1,77 @@
+"""Model versions, the decisions on them, and the report."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from sqlalchemy import select
+
+from db import runs
+from db.connection import exclusive
+from db.queries import eligible
+from db.site import Site
+from db.standings import Decider
+from db.tables import decisions, models
+from db.words import Command, Standing, State
+from orchestrator.cohort import load_cohort
+from orchestrator.detection import match_detector
+from orchestrator.prediction import match_champions
+from orchestrator.report import write_report
+from orchestrator.web.rendering import Id, OwnSite, page_and_api, render
+from orchestrator.web.review import Who
+
+router = APIRouter()
+
+_LISTED = 100
+
+
+@page_and_api(router, "/models")
+def show_models(request: Request, site: OwnSite) -> Response:
+    columns = models.c[
+        "id", "kind", "phases", "standing", "validated", "patients", "cv_auc", "validation_auc", "corrected"
+    ]
+    history = select(
+        *decisions.c["made_at", "model_id", "standing", "who", "reason"], *models.c["kind", "phases"]
+    ).join(models)
+    with site.engine.connect() as connection:
+        query = eligible(connection).with_only_columns(*columns).order_by(models.c.id.desc())
+        versions = [row._asdict() for row in connection.execute(query)]
+        made = [row._asdict() for row in connection.execute(history.order_by(decisions.c.id.desc()).limit(_LISTED))]
+    retired = {(each["kind"], each["phases"]) for each in versions if each["standing"] == Standing.RETIRED}
+    for each in versions:
+        each["can_roll_back"] = each["standing"] == Standing.CHAMPION and (each["kind"], each["phases"]) in retired
+    first = [each for each in versions if each["standing"] in (Standing.AWAITING, Standing.CHAMPION, Standing.IMPORTED)]
+    others = [each for each in versions[:_LISTED] if each not in first]
+    return render(request, "models.html", {"versions": first + others, "decisions": made})
+
+
+def _decide(site: Site, who: str, decision: Callable[[Decider], object]) -> Response:
+    """Stored predictions change hands at once. A run makes those that are missing."""
+    with exclusive(site.engine) as connection:
+        decision(Decider(connection, run_id := runs.begin(connection, Command.OTHER, {}, None), who))
+        runs.end(connection, run_id, State.DONE, "")
+        match_champions(connection, load_cohort(connection))
+        match_detector(connection)
+        runs.ask_for_review(connection, retrain=False)
+    return RedirectResponse("/models", 303)
+
+
+@router.post("/models/{number}/promote")
+def promote(site: OwnSite, who: Who, number: Id) -> Response:
+    return _decide(site, who, lambda decider: decider.promote(number, force=False))
+
+
+@router.post("/models/{number}/rollback")
+def roll_back(site: OwnSite, who: Who, number: Id, standing: Annotated[Standing, Form()]) -> Response:
+    return _decide(site, who, lambda decider: decider.roll_back(number, standing))
+
+
+@router.get("/report")
+def report(request: Request, site: OwnSite) -> Response:
+    """The last run's, from the store, which every node sees."""
+    if not (path := site.store.report).is_file():
+        with site.engine.connect() as connection:
+            cohort = load_cohort(connection)
+        write_report(site, cohort, request.app.state.settings.report_file)
+    return HTMLResponse(path.read_bytes())

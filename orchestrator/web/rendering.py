@@ -1,0 +1,46 @@
+"""One set of facts, as a page or as JSON."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from db.site import Site
+from orchestrator.progress import moment
+
+Route = TypeVar("Route", bound=Callable[..., Any])
+
+_PAGES = Environment(loader=PackageLoader("orchestrator.web"), autoescape=True, undefined=StrictUndefined)
+_PAGES.filters |= {"moment": moment, "number": "{:,}".format}
+
+
+def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+OwnSite = Annotated[Site, Depends(_site)]
+Id = Annotated[int, Path(ge=0, lt=2**63)]
+
+
+def is_api(request: Request) -> bool:
+    return request.url.path.startswith("/api/")
+
+
+def page_and_api(router: APIRouter, path: str) -> Callable[[Route], Route]:
+    """Serves a route at its path, and again under /api."""
+    return lambda route: router.get(path)(router.get(f"/api{path.rstrip('/') or '/overview'}")(route))
+
+
+def render(request: Request, template: str, facts: dict[str, Any], status: int = 200) -> Response:
+    if is_api(request):
+        return JSONResponse(facts, status)
+    return HTMLResponse(
+        _PAGES.get_template(template).render(facts, request=request, session=request.state.session), status
+    )
+
+
+def refusal(request: Request, status: int, reason: str) -> Response:
+    return render(request, "refusal.html", {"error": reason}, status)

@@ -1,0 +1,144 @@
+"""Corrections: phases, masks and labels. Each is logged, and asks for a run that redoes what depends on it."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+from sqlalchemy import Connection, func, select
+
+from db import reviews, runs, tables
+from db.errors import SetupError
+from db.reviews import Reviewer
+from db.tables import lesions, outlines, splits, stacks, studies
+from db.words import Answer, Command, Split, State, Topic, Verdict
+from orchestrator.intake.catalogue import load_catalogue
+from orchestrator.protocols import Pass, passes_of
+from orchestrator.web.guard import changer
+from orchestrator.web.rendering import Id, OwnSite, page_and_api, render
+from workers.imaging.phases import Phase
+
+router = APIRouter()
+
+Who = Annotated[str, Depends(changer)]
+
+_LISTED, _EXAMPLES = 100, 20
+_CHOICES = [phase for phase in Phase if phase is not Phase.SINGLE]
+
+
+@page_and_api(router, "/review")
+def review(request: Request, site: OwnSite) -> Response:
+    unnamed = studies.c.id.in_(select(stacks.c.study_id).where(stacks.c.phase == Phase.UNKNOWN, ~stacks.c.missing))
+    query = select(studies.c.protocol, func.min(studies.c.scanner).label("scanner"), func.count().label("studies"))
+    query = query.add_columns(func.count().filter(unnamed).label("unnamed")).where(studies.c.protocol.is_not(None))
+    waiting = select(func.count(lesions.c.id.distinct())).join(outlines).where(~outlines.c.missing)
+    with site.engine.connect() as connection:
+        protocols = [row._asdict() for row in connection.execute(query.group_by(studies.c.protocol))]
+        changes = connection.execute(tables.reviews.select().order_by(tables.reviews.c.id.desc()).limit(_LISTED))
+        last = runs.latest(connection, Command.REVIEW)
+        facts = {
+            "protocols": sorted(protocols, key=lambda row: (-row["unnamed"], -row["studies"], row["protocol"])),
+            "masks_waiting": connection.scalar(waiting.where(lesions.c.automatic, lesions.c.verdict.is_(None))),
+            "changes": [row._asdict() for row in changes],
+            "working": bool(last and last.state == State.RUNNING),
+            "failure": last.summary if last and last.state == State.FAILED else None,
+        }
+    return render(request, "review.html", facts)
+
+
+def _passes(connection: Connection, protocol: str) -> list[Pass]:
+    with_stacks = select(stacks.c.id).where(stacks.c.study_id == studies.c.id, ~stacks.c.missing).exists()
+    ids = (
+        select(studies.c.id).where(studies.c.protocol == protocol, with_stacks).order_by(studies.c.id).limit(_EXAMPLES)
+    )
+    if not protocol.isprintable() or not (
+        members := load_catalogue(connection, studies.c.id.in_(connection.scalars(ids).all()))
+    ):
+        raise HTTPException(404, "There is no such protocol.")
+    return passes_of(connection, members)
+
+
+@page_and_api(router, "/protocols/{protocol}")
+def show_protocol(request: Request, site: OwnSite, protocol: str) -> Response:
+    with site.engine.connect() as connection:
+        passes = [
+            {"pass": each.stack.pass_number, "stack": each.stack.id, "slices": each.stack.grid.shape[0]}
+            | {"description": each.stack.description, "phase": each.stack.phase, "study": each.stack.study.id}
+            | {"suggestion": each.suggestion, "why": each.why, "seconds_after_previous": each.gap}
+            for each in _passes(connection, protocol)
+        ]
+        count = connection.scalar(select(func.count()).where(studies.c.protocol == protocol))
+    return render(
+        request, "protocol.html", {"protocol": protocol, "studies": count, "passes": passes, "choices": _CHOICES}
+    )
+
+
+@router.post("/protocols/{protocol}")
+def name_passes(site: OwnSite, who: Who, protocol: str, phase: Annotated[list[Phase], Form()]) -> Response:
+    with site.engine.begin() as connection:
+        if len(passes := _passes(connection, protocol)) != len(phase) or Phase.SINGLE in phase:
+            raise SetupError("The protocol's passes are not those of the form. Load the page again.")
+        for each, chosen in zip(passes, phase, strict=True):
+            if chosen is not each.stack.phase:  # What the headers say rightly is left to each study's own headers.
+                Reviewer(connection, who).note(
+                    Topic.PHASE, each.key, chosen, f"pass {each.stack.pass_number} of {protocol}"
+                )
+        runs.ask_for_review(connection, retrain=False)
+    return RedirectResponse(f"/studies/{passes[0].stack.study.id}", 303)
+
+
+def _subject(connection: Connection, query: Any) -> Any:
+    query = query.add_columns(splits.c.split).outerjoin(splits, splits.c.patient_id == studies.c.patient_id)
+    if (row := connection.execute(query).first()) is None:
+        raise HTTPException(404, "There is no such lesion or study.")
+    runs.ask_for_review(connection, retrain=row.split in (None, Split.TRAIN))
+    return row
+
+
+def _lesion(connection: Connection, lesion_id: int) -> Any:
+    return _subject(connection, select(*lesions.c["code", "study_id"]).join(studies).where(lesions.c.id == lesion_id))
+
+
+@router.post("/lesions/{lesion_id}/mask")
+def judge_mask(
+    site: OwnSite,
+    who: Who,
+    lesion_id: Id,
+    mask: Annotated[str, Form()],
+    verdict: Annotated[Verdict | Literal["undo"], Form()],
+) -> Response:
+    with site.engine.begin() as connection:
+        lesion = _lesion(connection, lesion_id)
+        if reviews.mask_digests(connection, lesions.c.id == lesion_id).get(lesion_id) != mask:
+            raise SetupError("The mask has changed since the page was shown. Load it again.")
+        chosen = None if verdict == "undo" else verdict
+        Reviewer(connection, who).judge_mask(lesion_id, chosen, f"lesion {lesion.code}", lesion.study_id)
+    return RedirectResponse(f"/studies/{lesion.study_id}", 303)
+
+
+@router.post("/lesions/{lesion_id}/diagnosis")
+def correct_diagnosis(
+    site: OwnSite, who: Who, lesion_id: Id, answer: Annotated[Answer | Literal["undo"], Form()]
+) -> Response:
+    with site.engine.begin() as connection:
+        lesion, value = _lesion(connection, lesion_id), None if answer == "undo" else answer
+        Reviewer(connection, who).note(Topic.DIAGNOSIS, lesion_id, value, f"lesion {lesion.code}", lesion.study_id)
+    return RedirectResponse(f"/studies/{lesion.study_id}", 303)
+
+
+@router.post("/studies/{study_id}/bdtt")
+def correct_thrombus(
+    site: OwnSite, who: Who, study_id: Id, answer: Annotated[Answer | Literal["undo"], Form()]
+) -> Response:
+    with site.engine.begin() as connection:
+        _subject(connection, select(studies.c.id).where(studies.c.id == study_id))
+        Reviewer(connection, who).note(
+            Topic.BDTT, study_id, None if answer == "undo" else answer, "the study", study_id
+        )
+    return RedirectResponse(f"/studies/{study_id}", 303)
+
+
+@router.get("/working")
+def working(site: OwnSite) -> dict[str, bool]:
+    """Whether corrections are still being acted on."""
+    with site.engine.connect() as connection:
+        return {"working": runs.latest(connection, Command.REVIEW, runs.OPEN) is not None}

@@ -1,0 +1,66 @@
+"""`hepaflow web`."""
+
+import contextlib
+import threading
+import time
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from db import nodes
+from db.outages import patiently
+from db.site import Site
+from db.words import Command
+from orchestrator.progress import say
+from orchestrator.services import listening, passwords
+from orchestrator.services.carrier import Carrier
+from orchestrator.settings import Settings
+from orchestrator.web import guard, models, overview, pictures, review, study, worklist
+from orchestrator.web.login import Logins
+from orchestrator.web.rendering import refusal
+from orchestrator.workspace import open_site
+
+
+def make_app(settings: Settings, site: Site) -> FastAPI:
+    app = FastAPI(openapi_url=None)  # Its documentation pages would load scripts from the internet.
+    app.state.settings, app.state.site = settings, site
+    app.state.logins = Logins(site, settings.web_password or passwords.password(settings.workspace, "web"))
+    app.state.standing = overview.Standing(site)
+    app.middleware("http")(guard.guard)
+    for module in guard, overview, worklist, study, pictures, review, models:
+        app.include_router(module.router)
+
+    @app.exception_handler(HTTPException)
+    def refuse(request: Request, error: HTTPException) -> Response:
+        return refusal(request, error.status_code, error.detail)
+
+    @app.exception_handler(RequestValidationError)
+    def refuse_value(request: Request, error: RequestValidationError) -> Response:
+        return refusal(request, 422, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
+
+    return app
+
+
+def serve(settings: Settings) -> None:
+    site = open_site(settings)
+    site.installation()
+    socket = listening.listen(settings, "web")
+    app, carrier = make_app(settings, site), Carrier(settings)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False))  # A search names a patient.
+    (serving := threading.Thread(target=server.run, args=([socket],), daemon=True)).start()
+    say(listening.greeting(settings, "web"))
+
+    def stand_in() -> None:
+        """Where no scheduler runs, corrections are acted on from here."""
+        with site.engine.begin() as connection:
+            scheduled = any(node.role == nodes.SCHEDULER for node in nodes.alive(connection))
+            carrier.tend(connection, [] if scheduled else [Command.REVIEW])
+
+    with contextlib.closing(carrier), contextlib.suppress(KeyboardInterrupt):
+        while serving.is_alive():
+            patiently(stand_in, say)
+            time.sleep(0.5)
+    server.should_exit = True
+    serving.join(5)

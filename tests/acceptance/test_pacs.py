@@ -1,0 +1,186 @@
+"""A real Orthanc as the source, and as where the results go."""
+
+import io
+import json
+import re
+import subprocess
+
+import highdicom
+import numpy as np
+import pydicom
+import pytest
+
+from db.site import Site
+from orchestrator.intake.pacs import Query, find_studies
+from orchestrator.phantoms import GRID, write_series
+from tests.archives import write_mask, write_study
+from tests.servers import Orthanc, program
+from tests.users import Hepaflow, wait_until, write_cohort, write_table
+
+PATIENTS = 6
+VALID = {
+    "PatientSex": "F",
+    "StudyTime": "101500",
+    "StudyID": "1",
+    "ReferringPhysicianName": "",
+    "PatientPosition": "HFS",
+    "PositionReferenceIndicator": "",
+    "BodyPartExamined": "LIVER",
+    "KVP": 120,
+    "AcquisitionNumber": 1,
+    "SpecificCharacterSet": "ISO_IR 100",
+    "PatientName": "SECRET^Müller",
+}
+
+
+def errors_in(path):
+    said = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True, errors="replace").stderr
+    assert re.search("^(CTImage|Segmentation|ComprehensiveSR)$", said, re.MULTILINE), said
+    return [line for line in said.splitlines() if line.startswith("Error")]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pacs")
+    for n in range(PATIENTS):
+        tags = {
+            "AccessionNumber": f"A00{n}",
+            "StudyDate": f"2024011{n}",
+            "StudyDescription": "CT Liver" if n else "CT Chest",
+        }
+        rendered = write_study(folder / f"archive/SECRET{n}", f"SECRET{n}", n, **VALID | tags)
+        write_mask(folder / f"masks/SECRET{n}-venous.nii.gz", rendered[1][1])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(folder):
+    (hepaflow := Hepaflow(folder / "workspace"))("run", folder / "archive", "--masks", folder / "masks")
+    return hepaflow.export("features")
+
+
+@pytest.fixture(scope="module")
+def orthanc(folder):
+    with Orthanc() as server:
+        server.upload(sorted((folder / "archive").rglob("*.dcm")))
+        yield server
+
+
+def access(orthanc, **more):
+    return {orthanc.web: {"user": "reader", "password": orthanc.password} | more, orthanc.dimse: more}
+
+
+@pytest.mark.parametrize("protocol", ["web", "get", "move"])
+def test_each_protocol_gives_the_folder_s_features_across_a_restart(hepaflow, orthanc, folder, expected, protocol):
+    url, more = (
+        orthanc.web if protocol == "web" else orthanc.dimse,
+        {"move_port": orthanc.move_port} if protocol == "move" else {},
+    )
+    hepaflow.set(pacs=json.dumps(access(orthanc, **more)), slots=3)
+    run = hepaflow.start("run", url, "--masks", folder / "masks", log=(log := hepaflow.workspace.with_name("log")))
+    wait_until(
+        lambda: (
+            hepaflow.ask("SELECT count(*) FROM jobs WHERE state = 'done'")
+            and list(hepaflow.workspace.glob("store/incoming/*/*.dcm"))
+        )
+    )
+    orthanc.stop()
+    begun = {file.name: file.stat().st_mtime_ns for file in hepaflow.workspace.rglob("*.dcm")}
+    assert 0 < len(begun) < len(list((folder / "archive").rglob("*.dcm")))
+    orthanc.start()
+    assert run.wait(200) == 0, log.read_text()
+    assert (hepaflow.export("features"), hepaflow.problems()) == (expected, {"too-few-patients": 1})
+    assert begun.items() <= {file.name: file.stat().st_mtime_ns for file in hepaflow.workspace.rglob("*.dcm")}.items()
+    beside = (
+        "SELECT count(*) FROM jobs WHERE kind = a.kind AND started_at <= a.started_at AND a.started_at < finished_at"
+    )
+    assert hepaflow.ask(f"SELECT max(({beside})) FROM jobs a WHERE kind = 'fetch'") == (1 if more else 2)
+    assert "no job was needed" in hepaflow("nightly").stderr
+    assert not any(secret in log.read_text() for secret in ("SECRET", orthanc.password, "1.2.826"))
+
+
+@pytest.mark.parametrize("protocol", ["web", "dimse"])
+def test_filters_and_more_studies_than_one_answer_holds(tmp_path, protocol):
+    for n in range(130):
+        tags = {
+            "StudyDate": f"20{10 + n // 12}{n % 12 + 1:02}01",
+            "AccessionNumber": f"A{n}",
+            "StudyDescription": f"Liver {n % 2}",
+        }
+        write_series(tmp_path / str(n), np.zeros((1, 2, 2), np.int16), GRID, PatientID=f"P{n}", **tags)
+    listed = write_table(tmp_path / "a.csv", [{"Accession No.": each} for each in ("A1", "A12", "a12", "B7")])
+    with Orthanc() as orthanc:
+        orthanc.upload(tmp_path.rglob("*.dcm"))
+        site, url = Site("", "", pacs=access(orthanc)), getattr(orthanc, protocol)
+        queries = (
+            Query(url),
+            Query(url, "20110101", "20111231"),
+            Query(url, description="LIVER 1"),
+            Query(url, accessions=str(listed)),
+        )
+        found = [find_studies(site, query) for query in queries]
+    assert [len(studies) for studies, _ in found] == [130, 12, 65, 2]
+    assert [problem.subject for problem in found[3][1]] == ["a.csv row 4", "a.csv row 5"]
+
+
+def test_mistakes_are_named(hepaflow, orthanc, tmp_path):
+    for arguments, words in (
+        ([orthanc.web], "HTTP 401"),
+        ([orthanc.web.replace("//", "//reader:secret@")], "would be stored"),
+        (["dicom://127.0.0.1"], "malformed"),
+        ([tmp_path, "--since", "2024-01-01"], "go with a PACS"),
+        ([orthanc.dimse, "--accessions", write_table(tmp_path / "a.csv", [{"accession": "A*"}])], "pattern"),
+    ):
+        assert words in hepaflow("run", *arguments, ok=False).stderr
+    assert "has 5 studies that match" in hepaflow("run", orthanc.dimse, "--description", "liver", "--dry-run").stdout
+    assert "Nothing says where" in hepaflow("send", "--all", ok=False).stderr
+
+
+def test_a_study_that_arrives_incomplete_is_not_taken_in(hepaflow, tmp_path):
+    """Orthanc has an instance of a class that we do not ask for, so it sends one fewer than it lists."""
+    write_study(tmp_path / "archive", "P1")
+    dataset = pydicom.dcmread(odd := tmp_path / "archive/1/0005.dcm")
+    dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID = pydicom.uid.MRImageStorage
+    dataset.save_as(odd)
+    with Orthanc() as orthanc:
+        orthanc.upload(tmp_path.rglob("*.dcm"))
+        assert "of a series' " in hepaflow("run", orthanc.dimse, ok=False).stderr
+    assert (hepaflow.export("files"), hepaflow.problems()) == ([], {"job-failed": 1})
+
+
+def test_results_arrive_in_their_study_and_are_valid(hepaflow, folder, tmp_path):
+    assert errors_in(folder / "archive/SECRET1/1/0001.dcm") == []
+    hepaflow("run", write_table(tmp_path / "m.csv", write_cohort(tmp_path, 36, ["venous"])))
+    with Orthanc() as orthanc:
+        orthanc.upload(file for n in (1, 2) for file in (folder / f"archive/SECRET{n}").rglob("*.dcm"))
+        hepaflow.set(pacs=json.dumps(access(orthanc)))
+        hepaflow("run", orthanc.web, "--masks", folder / "masks")
+        before, features = set(orthanc.ask("/instances")), hepaflow.export("features")
+        hepaflow("send", "SECRET1", "--to", orthanc.dimse)
+        assert len(set(orthanc.ask("/instances")) - before) == 2
+        hepaflow("send", "--all", "--to", orthanc.web)
+        hepaflow("send", "--all", "--to", orthanc.web, "--again")
+        sent = [orthanc.get(f"/instances/{each}/file").content for each in set(orthanc.ask("/instances")) - before]
+        assert (len(sent), len(orthanc.ask("/studies"))) == (4, 2)
+        hepaflow("nightly")
+        assert hepaflow.export("features") == features
+
+    for number, data in enumerate(sent):
+        (tmp_path / f"sent-{number}.dcm").write_bytes(data)
+        assert errors_in(tmp_path / f"sent-{number}.dcm") == []
+    own = {each.Modality: data for data in sent if (each := pydicom.dcmread(io.BytesIO(data))).PatientID == "SECRET1"}
+    report, segmentation = highdicom.sr.srread(io.BytesIO(own["SR"])), highdicom.seg.segread(io.BytesIO(own["SEG"]))
+    (predicted,) = (row for row in hepaflow.export("predictions") if row["patient_id"] == "SECRET1")
+    assert (report.StudyInstanceUID, report.PatientName) == (predicted["study_id"], "SECRET^Müller")
+    assert all("RESEARCH" in each.SeriesDescription for each in (report, segmentation))
+    (group,) = report.content.get_volumetric_roi_measurement_groups()
+    assert [each.value for each in group.get_measurements()] == pytest.approx([float(predicted["probability"])])
+    assert group.referenced_segment.referenced_sop_instance_uid == segmentation.SOPInstanceUID
+
+    # As a mask of another maker's, the SEG gives the very same features. As ours, it is not taken in.
+    (tmp_path / "seg").mkdir()
+    (tmp_path / "seg/own.dcm").write_bytes(own["SEG"])
+    (tmp_path / "seg/other.dcm").write_bytes(own["SEG"].replace(b"hepaflow results", b"another's viewer"))
+    (again := Hepaflow(tmp_path / "again"))("run", folder / "archive/SECRET1", "--masks", tmp_path / "seg")
+    assert again.export("features") == [row for row in features if row["patient_id"] == "SECRET1"]
+    assert again.status()["files"]["own-result"] == 1

@@ -1,0 +1,48 @@
+"""A slice as a picture for people."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from workers.imaging.geometry import Volume
+from workers.imaging.masks import Mask
+
+_SIDE = 512
+"""The longer side. A smaller slice is enlarged to it, so that outlines stay thin."""
+_DUCT = 0, 229, 255
+
+
+def draw_slice(
+    volume: Volume,
+    z: int,
+    window: Sequence[float],
+    masks: Sequence[tuple[Mask, tuple[int, int, int]]],
+    boxes: Sequence[Sequence[float]],
+) -> Image.Image:
+    """With square pixels. A box is (x0, y0, x1, y1, confidence), in the slice's own pixels."""
+    grid, (low, high) = volume.grid, window
+    plane = np.nan_to_num(volume.read((slice(z, z + 1), *grid.box[1:]))[0].astype(np.float32), nan=low)
+    extent = np.multiply(grid.shape[1:], grid.spacing[1:])
+    height, width = np.rint(extent * _SIDE / extent.max()).clip(1).astype(int).tolist()
+    grey = Image.fromarray(np.rint((plane.clip(low, high) - low) * (255 / (high - low))).astype(np.uint8))
+    pixels = np.array(grey.resize((width, height), Image.Resampling.BILINEAR).convert("RGB"))
+    for mask, colour in masks:
+        if 0 <= z - mask.corner[0] < len(mask.inside):
+            inside = np.zeros(grid.shape[1:], bool)
+            inside[mask.box[1:]] = mask.inside[z - mask.corner[0]]
+            inside = np.array(Image.fromarray(inside).resize((width, height), Image.Resampling.NEAREST))
+            pixels[ndimage.binary_dilation(inside, iterations=2) & ~inside] = colour  # Outside, so it hides none of it.
+    return draw_boxes(Image.fromarray(pixels), boxes, (width / grid.shape[2], height / grid.shape[1]))
+
+
+def draw_boxes(picture: Image.Image, boxes: Sequence[Sequence[float]], scale: tuple[float, float]) -> Image.Image:
+    pen = ImageDraw.Draw(picture)
+    for *edges, confidence in boxes:
+        left, top, right, bottom = np.multiply(edges, scale * 2).tolist()
+        pen.rectangle((left, top, right, bottom), outline=_DUCT, width=2)
+        pen.text(
+            (left, top - 2), f"{confidence:.2f}", _DUCT, anchor="lb", font_size=14, stroke_width=2, stroke_fill="black"
+        )
+    return picture

@@ -1,0 +1,57 @@
+"""One study's results, as DICOM, to a PACS."""
+
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import pydicom
+
+from db.jobs import Job, Store
+from db.paths import disk_name
+from db.site import Site
+from db.tables import outlines
+from workers.errors import InputError
+from workers.imaging.geometry import Grid
+from workers.imaging.headers import parsing
+from workers.inputs import region_of, stored_stack
+from workers.kinds.fetch import with_pacs
+
+
+def run(site: Site, job: Job) -> Store:
+    made = documents_of(site, job.payload["results"])
+    with_pacs(site, job.payload["pacs"], lambda peer: peer.send(made))
+    return lambda _: len(made)
+
+
+def documents_of(site: Site, told: dict[str, Any]) -> list[pydicom.Dataset]:
+    """`told` is what the planner has found to say."""
+    from workers.pacs.results import Images, Lesion, Score, Search, documents  # highdicom would slow every start.
+
+    @cache
+    def opened(stack_id: int) -> tuple[Images, Grid]:
+        stack = stored_stack(site, stack_id)
+        paths, frames, _, _ = zip(*stack.location["slices"], strict=True)
+        with parsing():
+            root = site.root(stack.source_id)
+            read = {
+                path: pydicom.dcmread(root / disk_name(path), stop_before_pixels=True, force=True)
+                for path in set(paths)
+            }
+        return Images([read[path] for path in paths], list(frames)), Grid.from_json(stack.location["grid"])
+
+    lesions, search = [], told["search"]
+    for each in told["lesions"]:
+        with site.engine.connect() as connection:
+            outline = connection.execute(outlines.select().filter_by(id=each["outline"])).one()
+        images, grid = opened(outline.stack_id)
+        if outline.content != each["content"]:
+            raise InputError("results-changed", "A mask changed while its results waited.", "Send again.")
+        mask, scores = region_of(site, outline, None, None).on(grid), [Score(**own) for own in each["scores"]]
+        lesions.append(Lesion(each["key"], each["name"], each["automatic"], images, mask, scores))
+    search = search and Search(opened(search["stack"])[0], Score(**search["score"]), search["ducts"])
+    try:
+        with parsing():
+            return documents(told["key"], datetime.fromtimestamp(told["made_at"]), lesions, search)
+    except InputError:
+        reason = "The source images lack something that a SEG or a report must repeat, such as a frame of reference."
+        raise InputError("source-invalid", reason, "Check them with a DICOM validator.") from None

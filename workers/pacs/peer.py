@@ -1,0 +1,129 @@
+"""What hepaflow asks of a PACS, by either protocol."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from urllib.parse import urlsplit
+
+from workers.errors import InputError, PassingError
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+Result = TypeVar("Result")
+Keep = Callable[[str, bytes], None]
+"""Takes an instance's UID and its file."""
+
+STUDY_KEYS = "StudyInstanceUID", "AccessionNumber", "StudyDate", "StudyDescription", "NumberOfStudyRelatedInstances"
+SERIES_KEYS = "SeriesInstanceUID", "Modality", "SeriesDescription", "NumberOfSeriesRelatedInstances"
+PAGE = 100
+TIMEOUT = 60
+
+
+class Unreachable(PassingError):
+    """The PACS is away, or broke off. It may be back soon."""
+
+
+class Refused(PassingError):
+    """The PACS does not let this node in."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """A node's own settings for one PACS. With a `move_port`, images come by C-MOVE rather than C-GET."""
+
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+    ca_file: str | None = None
+    own_title: str = "HEPAFLOW"
+    move_port: int | None = None
+    connections: int = 2
+    patience: float = 120
+
+    @property
+    def at_once(self) -> int:
+        return 1 if self.move_port else self.connections
+
+
+class Peer(Protocol):
+    def studies(self, filters: Mapping[str, str]) -> Iterator["Dataset"]:
+        """With STUDY_KEYS. The PACS may cut the list short without a word."""
+
+    def series(self, study: str) -> list["Dataset"]: ...
+    def instances(self, study: str, series: str) -> set[str]: ...
+    def fetch(self, study: str, series: str, wanted: Collection[str], whole: bool, keep: Keep) -> None:
+        """With `whole`, as one request for the series."""
+
+    def send(self, datasets: Sequence["Dataset"]) -> None: ...
+
+
+def every_study(peer: Peer, filters: Mapping[str, str]) -> Iterator["Dataset"]:
+    """C-FIND has no pages, and a PACS may cap even a paged list. So a full page halves the range of dates.
+
+    Some studies come twice.
+    """
+    first, _, last = filters.get("StudyDate", "-").partition("-")
+    start, stop = date.fromisoformat(first or "19700101"), date.fromisoformat(last or str(date.today() + timedelta(2)))
+    yield from (page := list(islice(peer.studies(filters), PAGE if start < stop else None)))
+    if len(page) >= PAGE and start < stop:
+        middle = start + (stop - start) // 2
+        for low, high in (start, middle), (middle + timedelta(1), stop):
+            yield from every_study(peer, {**filters, "StudyDate": f"{low:%Y%m%d}-{high:%Y%m%d}"})
+
+
+def is_address(text: str) -> bool:
+    return bool(re.match(r"[a-z][a-z0-9+]+://", text, re.IGNORECASE))
+
+
+def checked(url: str) -> str:
+    """Without a final slash."""
+    try:
+        parts = urlsplit(url.rstrip("/"))
+        if parts.scheme in ("http", "https") and "@" in parts.netloc:
+            reason = "The PACS's address holds a login, which would be stored in the database."
+            raise InputError("pacs-address", reason, "Give user and password under [pacs] in hepaflow.toml.")
+        titled = parts.scheme == "dicom" and parts.port and 0 < len(parts.username or "") <= 16 and not parts.password
+        if parts.hostname and parts.port != 0 and (titled or parts.scheme in ("http", "https")) and not parts.query:
+            return parts.geturl()
+    except InputError:
+        raise
+    except ValueError:
+        pass
+    remedy = "Write it as https://host/dicom-web, or as dicom://TITLE@host:port."
+    raise InputError("pacs-address", "The PACS's address is malformed.", remedy)
+
+
+def access_to(url: str, known: Mapping[str, Mapping[str, Any]]) -> Access:
+    """A login goes only to the address that it is written under."""
+    return Access(**next((own for address, own in known.items() if address.rstrip("/") == url), {}))
+
+
+def open_peer(url: str, access: Access) -> Peer:
+    for library in "pynetdicom", "dicomweb_client", "urllib3", "pydicom":  # Their logs quote UIDs and whole headers.
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+    if url.startswith("dicom:"):
+        from workers.pacs.dimse import Dimse
+
+        return Dimse(url, access)
+    from workers.pacs.web import Web
+
+    return Web(url, access)
+
+
+def insistently(action: Callable[[], Result], seconds: float) -> Result:
+    """Try again, ever less often, for as long as a restart of the PACS may take."""
+    deadline, pause = time.monotonic() + seconds, 0.5
+    while True:
+        try:
+            return action()
+        except Unreachable:
+            if time.monotonic() + pause > deadline:
+                raise
+        time.sleep(pause)
+        pause = min(2 * pause, 10)
