@@ -19,7 +19,7 @@ from tests.users import Hepaflow
 PHASES = "arterial", "venous", "delayed"
 
 
-def enlarge(engine, count):
+def enlarge(engine, count, taught):
     """Replace the nodules' studies by `count` of three phases. Each vector is a real nodule's, with noise."""
     chance = np.random.default_rng(0)
     with engine.begin() as connection:
@@ -30,7 +30,7 @@ def enlarge(engine, count):
         vectors, labels = zip(*connection.execute(text(query)), strict=True)
         real = np.array([as_values(vector) for vector in vectors])
         for table in tables.stacks, tables.outlines:
-            connection.execute(table.update().values(missing=True))
+            connection.execute(table.update().where(table.c.source_id == 1).values(missing=True))
         for first in range(10_000, 10_000 + count, 1000):
             rows = {
                 name: []
@@ -49,8 +49,10 @@ def enlarge(engine, count):
             for n in range(first, first + 1000):
                 like, own = chance.integers(len(real)), {"id": n, "key": str(n), "code": f"P{n}"}
                 rows["patients"].append(own)
-                rows["splits"].append({"patient_id": n, "split": "train"})
-                rows["studies"].append(own | {"patient_id": n, "scanner": f"Scanner {n % 5}", "date": "2024-01-15"})
+                rows["splits"].append({"patient_id": n, "split": "train" if n - 10_000 < taught else "test"})
+                rows["studies"].append(
+                    own | {"patient_id": n, "scanner": f"Scanner {n % 5}", "protocol": f"P-{n % 500}"}
+                )
                 rows["lesions"].append({"id": n, "study_id": n, "code": "1"})
                 label = bool(labels[like]) != (chance.random() < 0.1)
                 rows["labels"].append({"study_id": n, "lesion_code": "", "task": "hcc", "value": label, "origin": ""})
@@ -81,10 +83,12 @@ def watched(hepaflow, *arguments):
 
 
 @contextlib.contextmanager
-def large_workspace(count=20_000):
+def large_workspace(count=20_000, taught=20_000, before=None):
     with tempfile.TemporaryDirectory() as name, Hepaflow(Path(name), slots=2) as hepaflow:
         hepaflow("run", DATA / "lidc-nodules/manifest.csv", "--models", "")
-        enlarge(engine := connect(f"sqlite:///{name}/hepaflow.sqlite"), count)
+        if before:
+            before(hepaflow)
+        enlarge(engine := connect(f"sqlite:///{name}/hepaflow.sqlite"), count, taught)
         engine.dispose()
         yield hepaflow
 

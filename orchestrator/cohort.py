@@ -11,7 +11,8 @@ from sqlalchemy import ColumnElement, Connection, select
 from db import reviews
 from db.problems import Problem
 from db.queries import REJECTED, TRUSTED
-from db.tables import features, labels, lesions, outlines, splits, stacks, studies
+from db.rows import number_of
+from db.tables import features, labels, lesions, outlines, patients, splits, stacks, studies
 from db.words import Task, Topic
 from workers.imaging.phases import MODELLED
 from workers.learning.statistics import patients_by_class
@@ -19,12 +20,18 @@ from workers.learning.statistics import patients_by_class
 
 @dataclass(slots=True)
 class Lesion:
-    """`vectors` maps each phase to its extraction job. `label` is None unless it may be learned from or scored."""
+    """`vectors` maps each phase to its extraction job. `label` is None unless it may be learned from or scored.
+
+    Row ids owe their order to whichever job ended first. So folds and resamples go by `group`, which comes from the
+    patient's own id, and by `rank` within it. The same data then give the same model anywhere.
+    """
 
     id: int
     patient_id: int
     study_id: int
     split: str | None
+    group: int
+    rank: int
     label: bool | None = None
     vectors: dict[str, int] = field(default_factory=dict)
 
@@ -44,7 +51,8 @@ class Cohort:
 
     def labelled(self, split: str, phases: Iterable[str] = ()) -> list[Lesion]:
         needed = set(phases)
-        return [x for x in self.lesions if x.split == split and x.label is not None and x.vectors.keys() >= needed]
+        found = (x for x in self.lesions if x.split == split and x.label is not None and x.vectors.keys() >= needed)
+        return sorted(found, key=lambda lesion: (lesion.group, lesion.rank))
 
 
 def patients_of_each_class(members: Sequence[Lesion]) -> tuple[int, int]:
@@ -57,8 +65,12 @@ def load_cohort(connection: Connection, *among: ColumnElement[bool]) -> Cohort:
         select(
             *lesions.c["id", "study_id", "code", "automatic"], TRUSTED, REJECTED, studies.c.patient_id, splits.c.split
         )
-        .add_columns(stacks.c.phase, stacks.c.content, features.c.job_id, features.c.digest)
-        .select_from(outlines.join(lesions).join(studies).join(stacks, outlines.c.stack_id == stacks.c.id))
+        .add_columns(
+            stacks.c.phase, stacks.c.content, features.c.job_id, features.c.digest, patients.c.key, studies.c.key
+        )
+        .select_from(
+            outlines.join(lesions).join(studies).join(patients).join(stacks, outlines.c.stack_id == stacks.c.id)
+        )
         .outerjoin(features, features.c.job_id == outlines.c.job_id)
         .outerjoin(splits, splits.c.patient_id == studies.c.patient_id)
         .where(~outlines.c.missing, *among)
@@ -70,25 +82,14 @@ def load_cohort(connection: Connection, *among: ColumnElement[bool]) -> Cohort:
     owners: dict[str, int] = {}
     copies: dict[int, int] = {}
     doubted: dict[int, bool] = {}
-    rows = connection.execute(query.execution_options(yield_per=5000))
-    for (
-        lesion_id,
-        study_id,
-        code,
-        automatic,
-        trusted,
-        rejected,
-        patient_id,
-        split,
-        phase,
-        content,
-        job_id,
-        digest,
-    ) in rows:
+    for row in connection.execute(query.execution_options(yield_per=5000)):
+        lesion_id, study_id, code, automatic, trusted, rejected, patient_id, split = row[:8]
+        phase, content, job_id, digest, patient_key, study_key = row[8:]
         if job_id is None and study_id not in drawn and not rejected:
             continue
         if (lesion := found.get(lesion_id)) is None:
-            lesion = found[lesion_id] = Lesion(lesion_id, patient_id, study_id, split and sys.intern(split))
+            order = number_of(patient_key), number_of(study_key + code)
+            lesion = found[lesion_id] = Lesion(lesion_id, patient_id, study_id, split and sys.intern(split), *order)
         if not trusted:
             doubted[lesion_id] = rejected
         # A mask that someone drew shows that there is a lesion, even if it is rejected. A segmenter's does not.

@@ -74,7 +74,7 @@ def compare_workspace(settings: Settings, wanted: Sequence[str], backbones: Sequ
             trials.append(Trial("phases", phase, source, list(range(n * width, (n + 1) * width))))
         if "wavelets" in wanted:
             trials += _wavelets(pipeline, recipe, source)
-        contest = Contest(pipeline, np.array([x.label for x in members]), np.array([x.patient_id for x in members]))
+        contest = Contest(pipeline, np.array([x.label for x in members]), np.array([x.group for x in members]))
         contest.hold(trials)
         for backbone in backbones or (_in_use(pipeline) if "networks" in wanted else ()):
             _add_network(pipeline, contest, backbone, phases, members)

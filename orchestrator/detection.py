@@ -99,7 +99,7 @@ class Detection:
         if None in results.values():
             return []
         *fold_jobs, last = results
-        known = ([{"patient": s.patient_id, "label": s.label, "clinical": s.clinical} for s in own] for own in parts)
+        known = ([{"patient": s.group, "label": s.label, "clinical": s.clinical} for s in own] for own in parts)
         payload = {
             "task": Task.BDTT,
             "phases": [Phase.VENOUS],
@@ -155,7 +155,7 @@ def match_detector(connection: Connection) -> None:
 
 def _folds(members: list[Scan], count: int) -> list[int]:
     """Patients with ducts are dealt first, so that every fold has some."""
-    marked, patients = np.array([scan.has_ducts for scan in members]), np.array([scan.patient_id for scan in members])
+    marked, patients = np.array([scan.has_ducts for scan in members]), np.array([scan.group for scan in members])
     return list(grouped_folds(marked, patients, seed=0, folds=count))
 
 

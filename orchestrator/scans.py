@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from db import reviews
-from db.rows import digest
-from db.tables import labels, markings, splits, stacks, studies
+from db.rows import digest, number_of
+from db.tables import labels, markings, patients, splits, stacks, studies
 from db.words import Task, Topic
 from workers.imaging.boxes import Marks
 from workers.imaging.phases import Phase
@@ -15,10 +15,11 @@ from workers.imaging.phases import Phase
 
 @dataclass(frozen=True)
 class Scan:
-    """`id` is the study's. `inputs` changes whenever its images may have."""
+    """`id` is the study's. `inputs` changes whenever its images may have. `group` is as a lesion's."""
 
     id: int
     patient_id: int
+    group: int
     split: str | None
     label: bool | None
     clinical: dict[str, float]
@@ -53,20 +54,23 @@ def load_scans(connection: Connection, study_id: int | None = None) -> list[Scan
         if stack.phase == Phase.VENOUS:
             venous[stack.study_id] = stack.id
     query = (
-        select(*studies.c["id", "patient_id", "clinical"], splits.c.split, labels.c.value)
+        select(*studies.c["id", "patient_id", "clinical"], splits.c.split, labels.c.value, patients.c.key)
         .add_columns(*markings.c["stack_id", "pictures", "marks", "has_ducts"])
+        .join_from(studies, patients)
         .outerjoin(splits, splits.c.patient_id == studies.c.patient_id)
         .outerjoin(labels, (labels.c.study_id == studies.c.id) & (labels.c.task == Task.BDTT))
         .outerjoin(markings, (markings.c.study_id == studies.c.id) & ~markings.c.missing)
     )
     query, scans = query.where(studies.c.id == study_id) if study_id else query, []
-    for row in connection.execute(query.order_by(studies.c.id)):
+    for row in connection.execute(query.order_by(patients.c.key, studies.c.key)):
         stack_id = None if row.pictures else row.stack_id or venous.get(row.id)
         if row.pictures or stack_id in contents:
             marks, inputs = (
                 row.marks or Marks(slices={}, regions=[], complete=False),
                 digest(row.pictures or contents[stack_id]),
             )
-            known = row.id, row.patient_id, row.split, corrected.get(row.id, row.value), row.clinical or {}
-            scans.append(Scan(*known, inputs, stack_id, row.pictures or [], marks, bool(row.has_ducts)))
+            known = row.id, row.patient_id, number_of(row.key), row.split, corrected.get(row.id, row.value)
+            scans.append(
+                Scan(*known, row.clinical or {}, inputs, stack_id, row.pictures or [], marks, bool(row.has_ducts))
+            )
     return scans

@@ -30,7 +30,7 @@ def phase_sets(cohort: Cohort) -> dict[tuple[str, ...], list[Lesion]]:
 
 def listed(members: list[Lesion], phases: Sequence[str], inputs: dict[int, Any]) -> list[list[Any]]:
     """As a training job takes them."""
-    return [[each.patient_id, each.label, [inputs[v] for v in each.vectors_in(phases)]] for each in members]
+    return [[each.group, each.label, [inputs[v] for v in each.vectors_in(phases)]] for each in members]
 
 
 def train_learner(

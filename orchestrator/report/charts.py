@@ -10,7 +10,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#d9730d", "#2e8b6b", "#80868b"
 MOST_FEATURES = 20
@@ -79,6 +79,7 @@ def search(axes: Any, trials: dict[str, list[float]]) -> None:
     axes.plot(*zip(*points, strict=True), "o-", color=BLUE, markersize=3, linewidth=1)
     axes.axvline(min(points, key=lambda point: point[1])[0], color=ORANGE, linewidth=1, label="chosen")
     axes.set(xscale="log", xlabel="λ, as a share of its largest useful value", ylabel="Cross-validated log-loss")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")
     axes.legend()

@@ -77,8 +77,11 @@ def name_passes(site: OwnSite, who: Who, protocol: str, phase: Annotated[list[Ph
     with site.engine.begin() as connection:
         if len(passes := _passes(connection, protocol)) != len(phase) or Phase.SINGLE in phase:
             raise SetupError("The protocol's passes are not those of the form. Load the page again.")
+        lacking = select(stacks.c.pass_number).join(studies).where(studies.c.protocol == protocol, ~stacks.c.missing)
+        unnamed = set(connection.scalars(lacking.where(stacks.c.phase == Phase.UNKNOWN).distinct()))
         for each, chosen in zip(passes, phase, strict=True):
-            if chosen is not each.stack.phase:  # What the headers say rightly is left to each study's own headers.
+            # A pass that every study has named, and that the person leaves as it is, stays with each one's evidence.
+            if chosen is not each.stack.phase or (each.stack.pass_number in unnamed and chosen is not Phase.UNKNOWN):
                 Reviewer(connection, who).note(
                     Topic.PHASE, each.key, chosen, f"pass {each.stack.pass_number} of {protocol}"
                 )

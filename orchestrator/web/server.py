@@ -1,6 +1,7 @@
 """`hepaflow web`."""
 
 import contextlib
+import socket
 import threading
 import time
 
@@ -46,10 +47,11 @@ def make_app(settings: Settings, site: Site) -> FastAPI:
 def serve(settings: Settings) -> None:
     site = open_site(settings)
     site.installation()
-    socket = listening.listen(settings, "web")
+    listener = listening.listen(settings, "web")
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each small answer waits 40 ms.
     app, carrier = make_app(settings, site), Carrier(settings)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False))  # A search names a patient.
-    (serving := threading.Thread(target=server.run, args=([socket],), daemon=True)).start()
+    (serving := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
     say(listening.greeting(settings, "web"))
 
     def stand_in() -> None:

@@ -37,7 +37,7 @@ def _scores(kind: ModelKind, serving: list[Any]) -> Select[Any]:
             select(lesions.c.study_id, predictions.c.probability.label("score")).join(predictions),
             predictions,
         )
-    return query.add_columns(*table.c["call", "flags"]).where(table.c.current, table.c.model_id.in_(ids))
+    return query.add_columns(*table.c["call", "flags", "model_id"]).where(table.c.current, table.c.model_id.in_(ids))
 
 
 def _conditions(choice: Choice, scores: Any) -> Iterator[Any]:
@@ -68,7 +68,12 @@ def _rows(connection: Connection, ids: list[int], serving: list[Any]) -> list[di
         query = _scores(kind, serving)
         scored = connection.execute(query.where(query.selected_columns.study_id.in_(ids))).all()
         for row in sorted(scored, key=lambda row: row.score):  # A study shows its highest.
-            rows[row.study_id]["scores"][kind] = {"score": row.score, "call": row.call, "flags": row.flags}
+            rows[row.study_id]["scores"][kind] = {
+                "score": row.score,
+                "call": row.call,
+                "flags": row.flags,
+                "version": row.model_id,
+            }
     return [rows[study_id] for study_id in ids]
 
 
@@ -84,6 +89,11 @@ def worklist(request: Request, site: OwnSite, choice: Annotated[Choice, Query()]
         )
         query = query.order_by(best.c.score.desc().nulls_last(), studies.c.id).offset((choice.page - 1) * PAGE)
         ids = list(connection.scalars(query.limit(PAGE + 1)))
-        facts = {"studies": _rows(connection, ids[:PAGE], serving), "more": len(ids) > PAGE}
-    unvalidated = sorted({model.kind for model in serving if not model.validated})
-    return render(request, "worklist.html", facts | {"choice": choice.model_dump(), "unvalidated": unvalidated})
+        listed = _rows(connection, ids[:PAGE], serving)
+    used = {score["version"] for study in listed for score in study["scores"].values()}
+    unvalidated = sorted({model.kind for model in serving if not model.validated and model.id in used})
+    return render(
+        request,
+        "worklist.html",
+        {"studies": listed, "more": len(ids) > PAGE, "choice": choice.model_dump(), "unvalidated": unvalidated},
+    )

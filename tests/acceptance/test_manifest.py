@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from python_calamine import CalamineWorkbook
 
 from hepaflow import extract
-from tests.users import features_of, small_case, wait_until, write_cohort, write_table
+from tests.users import Hepaflow, features_of, small_case, wait_until, write_cohort, write_table
 
 
 @pytest.fixture
@@ -43,6 +43,12 @@ def test_only_what_changed_is_done_again(hepaflow, run, tmp_path):
     assert features_of(hepaflow.export("features")[7]) == extract(
         tmp_path / rows[7]["image"], tmp_path / rows[7]["mask"]
     )
+
+
+def test_the_order_in_which_patients_were_stored_changes_no_prediction(hepaflow, run, tmp_path):
+    run(rows := write_cohort(tmp_path, 40))
+    (other := Hepaflow(tmp_path / "other"))("run", write_table(tmp_path / "reversed.csv", rows[::-1]))
+    assert hepaflow.export("predictions") == other.export("predictions")
 
 
 def test_bad_rows_become_problems_and_the_rest_completes(hepaflow, run, tmp_path):

@@ -11,7 +11,7 @@ from workers.imaging.masks import Mask
 
 _SIDE = 512
 """The longer side. A smaller slice is enlarged to it, so that outlines stay thin."""
-_DUCT = 0, 229, 255
+_DUCT, _FAINT_DUCT = (0, 229, 255), (0, 130, 150)
 
 
 def draw_slice(
@@ -38,11 +38,13 @@ def draw_slice(
 
 
 def draw_boxes(picture: Image.Image, boxes: Sequence[Sequence[float]], scale: tuple[float, float]) -> Image.Image:
-    pen = ImageDraw.Draw(picture)
-    for *edges, confidence in boxes:
-        left, top, right, bottom = np.multiply(edges, scale * 2).tolist()
-        pen.rectangle((left, top, right, bottom), outline=_DUCT, width=2)
-        pen.text(
-            (left, top - 2), f"{confidence:.2f}", _DUCT, anchor="lb", font_size=14, stroke_width=2, stroke_fill="black"
-        )
+    """Of boxes that lie on each other, the most confident is bold and has its figure."""
+    pen, bold = ImageDraw.Draw(picture), list[list[float]]()
+    for *edges, confidence in sorted(boxes, key=lambda box: -box[4]):
+        left, top, right, bottom = own = np.multiply(edges, scale * 2).tolist()
+        first = not any(a < right and left < c and b < bottom and top < d for a, b, c, d in bold)
+        pen.rectangle(own, outline=_DUCT if first else _FAINT_DUCT, width=1 + first)
+        if first:
+            bold.append(own)
+            pen.text((right + 4, top), f"{confidence:.2f}", _DUCT, font_size=14, stroke_width=2, stroke_fill="black")
     return picture

@@ -37,7 +37,7 @@ class Evidence(NamedTuple):
         table = {version: np.array([own[each.id] for each in scored]) for version, own in scores.items()}
         labels, patients = (
             np.array([each.label for each in scored], bool),
-            np.array([each.patient_id for each in scored]),
+            np.array([each.group for each in scored]),
         )
         return cls(labels, patients, table)
 
