@@ -3,13 +3,17 @@ PYTHON ?= python3
 PEER_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark benchmark-networks
+.PHONY: demo test wheel lint benchmark benchmark-networks
 
 demo: .venv/product
 	$(BIN)/hepaflow demo
 
 test: lint
-	servers="$$(tests/fetch-programs.sh)" && PATH="$$PATH:$$servers" $(BIN)/pytest --numprocesses 3 --dist loadfile
+	servers="$$(tests/fetch-programs.sh)" && PATH="$$PATH:$$servers" $(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 15
+	$(MAKE) wheel
+
+wheel:
+	tests/check-install.sh $(PYTHON)
 
 lint: .venv/tools
 	$(BIN)/ruff check .
@@ -18,7 +22,7 @@ lint: .venv/tools
 	$(BIN)/lint-imports
 
 benchmark: .cache/peers/ready
-	.cache/peers/bin/python -m benchmarks $(ONLY)
+	servers="$$(tests/fetch-programs.sh)" && PATH="$$PATH:$$servers" .cache/peers/bin/python -m benchmarks $(ONLY)
 
 benchmark-networks: .venv/tools
 	for name in cnn detector demo; do $(BIN)/python -m benchmarks.$$name || exit 1; done

@@ -11,7 +11,7 @@ import psutil
 from celery import Celery
 
 from benchmarks.archives import hcc_series, repeat
-from benchmarks.timing import duration, header, race, row, verdict
+from benchmarks.timing import duration, header, peak, race, row, verdict
 from tests import odd_jobs
 from tests.clusters import Cluster
 from tests.public import DATA
@@ -25,10 +25,6 @@ EMPTY_JOBS = 10_000
 def fresh(postgresql):
     with tempfile.TemporaryDirectory() as name, Redis() as redis, Cluster(Path(name), postgresql, redis) as cluster:
         yield cluster
-
-
-def peak(process):
-    return 1024 * int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def finish(cluster):
@@ -57,7 +53,7 @@ def backlog(postgresql):
         cluster.ready(cluster.worker(2))
         most = max(time.sleep(0.05) or len(cluster.redis.messages()) for _ in range(200))
         (busy,) = race(cluster.status, seconds=8)
-        megabytes = (f"{size / 1e6:.0f} MB" for size in (peak(scheduler), peak(run)))
+        megabytes = (f"{size / 1e6:.0f} MB" for size in (peak(scheduler.pid), peak(run.pid)))
         row(
             f"{cluster.count('jobs'):,}",
             duration(busy),

@@ -46,19 +46,17 @@ def shuffled(path, seed):
         rows = list(csv.DictReader(file))
         targets = np.random.default_rng(seed).permutation([each["Target"] for each in rows])
         mixed = write_table(Path(folder, "t.csv"), [r | {"Target": t} for r, t in zip(rows, targets, strict=True)])
-        return [float(each["auc"]) for each in compare(mixed)]
+        return float(compare(mixed, "--only", "volume")[0]["auc"])
 
 
 def main():
-    titles = "LSR", "scikit-learn, tuned by log-loss", "Tuned by AUC", "Shuffled: LSR", "Shuffled: all 24"
+    titles = "LSR", "scikit-learn, tuned by log-loss", "Tuned by AUC", "LSR, mean of ten shuffles"
     header("Table", "The 8 × 3 grid", *titles)
     found = []
-    for seed, name in enumerate(TABLES):
+    for name in TABLES:
         began, path = time.perf_counter(), DATA / f"radmlbench/{name}.csv.gz"
         ours, seconds = float(compare(path)[0]["mean_fold_auc"]), time.perf_counter() - began
-        by_chance = shuffled(path, seed)
-        found.append(
-            [ours, scikit_learn(name, "neg_log_loss"), scikit_learn(name, "roc_auc"), by_chance[0], np.mean(by_chance)]
-        )
+        by_chance = np.mean([shuffled(path, seed) for seed in range(10)])
+        found.append([ours, scikit_learn(name, "neg_log_loss"), scikit_learn(name, "roc_auc"), by_chance])
         row(name, duration(seconds), *(f"{auc:.3f}" for auc in found[-1]))
     row("Mean", "", *(f"{auc:.3f}" for auc in np.mean(found, axis=0)))

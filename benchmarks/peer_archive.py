@@ -1,6 +1,7 @@
 """What a user would otherwise write for an archive: SimpleITK and pyradiomics, a study to each of two processes."""
 
 import csv
+import pickle
 import sys
 from collections import defaultdict
 from functools import partial
@@ -27,8 +28,10 @@ def study(extractor, root, folder):
 
 def main(root, params):
     with Pool(2) as pool, (root / "features.csv").open("w", newline="") as file:
+        model = pickle.loads((root / "model.pickle").read_bytes())
         for rows in pool.imap(partial(study, extractor_for(params), root), (root / "archive").iterdir()):
-            csv.writer(file).writerows(rows)
+            scores = model.predict_proba([[float(value) for value in row[-788:]] for row in rows])[:, 1]
+            csv.writer(file).writerows([*row, score] for row, score in zip(rows, scores, strict=True))
 
 
 if __name__ == "__main__":

@@ -2,14 +2,12 @@
 
 import contextlib
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from sqlalchemy import text
 
-from benchmarks.timing import duration, header, row
+from benchmarks.timing import duration, header, row, watched
 from db import tables
 from db.connection import connect
 from db.features import as_values
@@ -70,18 +68,6 @@ def enlarge(engine, count, taught):
                 connection.execute(tables.metadata.tables[name].insert(), own)
 
 
-def watched(hepaflow, *arguments):
-    """Seconds, and the peak memory of its largest process."""
-    began, process, peak = time.perf_counter(), hepaflow.start(*arguments), 0
-    while process.poll() is None:
-        with contextlib.suppress(psutil.Error, OSError, IndexError):
-            for each in (parent := psutil.Process(process.pid)), *parent.children(recursive=True):
-                peak = max(peak, int(Path(f"/proc/{each.pid}/status").read_text().split("VmHWM:")[1].split()[0]))
-        time.sleep(0.2)
-    assert process.returncode == 0
-    return duration(time.perf_counter() - began), f"{peak * 1024 / 1e6:,.0f} MB"
-
-
 @contextlib.contextmanager
 def large_workspace(count=20_000, taught=20_000, before=None):
     with tempfile.TemporaryDirectory() as name, Hepaflow(Path(name), slots=2) as hepaflow:
@@ -97,5 +83,6 @@ def main():
     header("Command", "Time", "Peak memory of its largest process")
     with large_workspace() as hepaflow:
         for arguments in ("train", "lsr"), ("predict",), ("report",):
-            row(f"`{' '.join(arguments)}`", *watched(hepaflow, *arguments))
+            seconds, megabytes = watched(hepaflow, *arguments)
+            row(f"`{' '.join(arguments)}`", duration(seconds), f"{megabytes:,.0f} MB")
         assert (len(hepaflow.export("models")), hepaflow.status()["counts"]["predicted"]) == (7, 20_000)

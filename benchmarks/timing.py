@@ -1,11 +1,14 @@
 """Timing rivals in turns, and printing the results."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 # A process's own high-water mark, in bytes. getrusage would also count its parent's, from before the exec.
 PRINT_PEAK = "print(1024 * int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
@@ -56,3 +59,20 @@ def fresh_run(*arguments):
             return command("hepaflow", "run", *arguments, "--slots", 2, "--workspace", workspace)()
 
     return run
+
+
+def peak(pid):
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def watched(hepaflow, *arguments):
+    """A command's seconds, and the peak megabytes of its largest process."""
+    began, process, most = time.perf_counter(), hepaflow.start(*arguments), 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error, OSError, IndexError):
+            for each in (parent := psutil.Process(process.pid)), *parent.children(recursive=True):
+                most = max(most, peak(each.pid))
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(min(0.01 + (time.perf_counter() - began) / 20, 0.5))
+    assert process.returncode == 0, arguments
+    return time.perf_counter() - began, most / 1e6

@@ -1,5 +1,8 @@
 """Small DICOM archives and masks, written as scanners and viewers write them."""
 
+import re
+import subprocess
+
 import highdicom
 import numpy as np
 import pydicom
@@ -8,6 +11,7 @@ from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
 from orchestrator.phantoms import GRID, PHASES, Phantom, write_series
+from tests.servers import program
 
 NAMED = "Late art. phase", "P.Venous", "3 MIN DELAY"
 UNNAMED = ("LIVER 3 PHASE (AP)",) * 3
@@ -58,3 +62,10 @@ def write_seg(path, images, segments, kind="BINARY"):
     path.parent.mkdir(parents=True, exist_ok=True)
     highdicom.seg.Segmentation(images, voxels, kind, descriptions, *made).save_as(path)
     return path
+
+
+def errors_in(path):
+    """As dciodvfy finds them."""
+    said = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True, errors="replace").stderr
+    assert re.search("^(CTImage|Segmentation|ComprehensiveSR)$", said, re.MULTILINE), said
+    return [line for line in said.splitlines() if line.startswith("Error")]

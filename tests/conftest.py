@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -8,6 +10,10 @@ from tests.public import DATA
 from tests.servers import PostgreSQL, Redis, program
 from tests.users import Hepaflow
 from workers import versions
+from workers.threads import ONE_THREAD
+
+# Tests run side by side, and threads that spin for a busy core would slow them all.
+os.environ.update(ONE_THREAD)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from filelock import FileLock
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
@@ -17,10 +18,12 @@ REFERENCE = DATA.parent / "reference"
 def unpacked(archive):
     """The folder that holds an archive's files, unpacked once into the ignored cache."""
     folder = ROOT / ".cache" / "data" / archive.replace("/", "-").removesuffix(".tar.xz")
-    if not folder.exists():
-        with tarfile.open(DATA / archive) as tar:
-            tar.extractall(folder.with_suffix(".part"), filter="data")
-        folder.with_suffix(".part").rename(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            with tarfile.open(DATA / archive) as tar:
+                tar.extractall(folder.with_suffix(".part"), filter="data")
+            folder.with_suffix(".part").rename(folder)
     return next(folder.iterdir())
 
 

@@ -5,13 +5,14 @@ import subprocess
 import sys
 from collections import Counter
 
+import highdicom
 import numpy as np
 import pytest
 from PIL import Image
 
 from orchestrator.phantoms import GRID, Phantom, write_series
-from tests.archives import datasets_in, write_mask
-from tests.users import wait_until, write_cohort, write_table
+from tests.archives import datasets_in, errors_in, write_mask
+from tests.users import Hepaflow, wait_until, write_cohort, write_table
 from workers.imaging.boxes import boxes_of
 from workers.imaging.masks import Mask
 from workers.imaging.phases import Phase
@@ -46,6 +47,15 @@ def test_the_cnn_from_missing_weights_to_a_picture(hepaflow, tmp_path):
     assert Counter(row["model"] for row in hepaflow.export("predictions")) == {"lsr": 41, "cnn": 41}
     with Image.open(hepaflow("explain", "SECRET001", "--out", tmp_path).stdout.strip()) as picture:
         assert picture.size == (224, 448)
+
+    hepaflow("models", "export", 2, "--out", tmp_path / "model")
+    (elsewhere := Hepaflow(tmp_path / "elsewhere"))("run", write_table(tmp_path / "one.csv", rows[:1]))
+    elsewhere("models", "import", tmp_path / "model")
+    here, there = (
+        float(next(r for r in each.export("predictions") if r["model"] == "cnn")["probability"])
+        for each in (hepaflow, elsewhere)
+    )
+    assert there == pytest.approx(here, abs=1e-3)
 
 
 def test_a_killed_training_of_the_detector_resumes_on_another_worker(cluster, tmp_path):
@@ -93,6 +103,18 @@ def test_a_killed_training_of_the_detector_resumes_on_another_worker(cluster, tm
     centre = [(float(best[f"{axis}0_mm"]) + float(best[f"{axis}1_mm"])) / 2 for axis in "xyz"]
     assert np.linalg.norm(centres["P17"] - centre, axis=1).min() < 2
     assert "no job was needed" in cluster("run", tmp_path / "archive").stderr
+    assert "FROC on train" in (cluster.workspace / "report.html").read_text()
+
+    cluster("send", "P17", "--out", tmp_path / "sent")
+    (file,) = (tmp_path / "sent").rglob("*.dcm")
+    ducts = [group.roi for group in highdicom.sr.srread(file).content.get_planar_roi_measurement_groups()]
+    assert errors_in(file) == []
+    assert any(np.allclose(each.value[[0, 2]].ravel(), [float(best[edge]) for edge in EDGES]) for each in ducts)
+
+    cluster("models", "export", "--out", tmp_path / "model")
+    (elsewhere := Hepaflow(tmp_path / "elsewhere"))("run", tmp_path / "archive/17")
+    elsewhere("models", "import", tmp_path / "model")
+    assert [float(row["probability"]) for row in elsewhere.export("predictions")] == [shares[1]]
 
 
 def test_a_slice_with_a_refused_box_is_not_taught_as_empty():

@@ -16,7 +16,7 @@ from hepaflow import LSRClassifier
 from tests.public import DATA
 from tests.users import Hepaflow, features_of, write_table
 
-pytestmark = pytest.mark.public_data
+pytestmark = [pytest.mark.public_data, pytest.mark.xdist_group("nodules")]
 
 MANIFEST = DATA / "lidc-nodules/manifest.csv"
 

@@ -2,8 +2,6 @@
 
 import io
 import json
-import re
-import subprocess
 
 import highdicom
 import numpy as np
@@ -13,8 +11,8 @@ import pytest
 from db.site import Site
 from orchestrator.intake.pacs import Query, find_studies
 from orchestrator.phantoms import GRID, write_series
-from tests.archives import write_mask, write_study
-from tests.servers import Orthanc, program
+from tests.archives import errors_in, write_mask, write_study
+from tests.servers import Orthanc
 from tests.users import Hepaflow, wait_until, write_cohort, write_table
 
 PATIENTS = 6
@@ -31,12 +29,6 @@ VALID = {
     "SpecificCharacterSet": "ISO_IR 100",
     "PatientName": "SECRET^Müller",
 }
-
-
-def errors_in(path):
-    said = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True, errors="replace").stderr
-    assert re.search("^(CTImage|Segmentation|ComprehensiveSR)$", said, re.MULTILINE), said
-    return [line for line in said.splitlines() if line.startswith("Error")]
 
 
 @pytest.fixture(scope="module")
