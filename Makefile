@@ -9,7 +9,7 @@ demo: .venv/product
 	$(BIN)/hepaflow demo
 
 test: lint
-	servers="$$(tests/fetch-programs.sh)" && PATH="$$PATH:$$servers" $(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 15
+	servers="$$(tests/fetch-programs.sh)" && PATH="$$PATH:$$servers" $(BIN)/pytest --numprocesses 4 --dist loadgroup
 	$(MAKE) wheel
 
 wheel:

@@ -49,7 +49,8 @@ def measure(count):
         yield "`run`, unchanged", watched(hepaflow, *run)
         flips = np.random.default_rng(0).random(count) < 0.02
         write_table(
-            folder / "labels.csv", [x | {"diagnosis": ""} if flip else x for x, flip in zip(labels, flips, strict=True)]
+            folder / "labels.csv",
+            [x | {"diagnosis": 1 - x["diagnosis"]} if flip else x for x, flip in zip(labels, flips, strict=True)],
         )
         yield "`nightly`, after labels changed", watched(hepaflow, "nightly")
         lines = (

@@ -62,7 +62,7 @@ class Detection:
     def _design(self, members: list[Scan]) -> DetectorDesign:
         own = self.settings.detector
         preset = own.preset or ("paper" if own.start == COCO or self.dispatcher.queues["gpu"].has_hardware() else "cpu")
-        recipe = own.recipe or ("paper" if preset == "paper" else "quick")
+        recipe = own.recipe or ("later" if preset == "paper" else "quick")
         window = own.picture_window if any(scan.pictures for scan in members) else own.window
         if window is None and any(scan.stack_id for scan in members):
             raise _no_window()

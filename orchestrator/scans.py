@@ -1,7 +1,7 @@
 """The studies that the detector sees: each one's venous stack or its pictures, with its marks, label and split."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, select
 
@@ -9,8 +9,10 @@ from db import reviews
 from db.rows import digest, number_of
 from db.tables import labels, markings, patients, splits, stacks, studies
 from db.words import Task, Topic
-from workers.imaging.boxes import Marks
 from workers.imaging.phases import Phase
+
+if TYPE_CHECKING:  # It would bring SimpleITK into every export.
+    from workers.imaging.boxes import Marks
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Scan:
     inputs: str
     stack_id: int | None
     pictures: list[Any]
-    marks: Marks
+    marks: "Marks"
     has_ducts: bool
 
     @property
@@ -66,7 +68,7 @@ def load_scans(connection: Connection, study_id: int | None = None) -> list[Scan
         stack_id = None if row.pictures else row.stack_id or venous.get(row.id)
         if row.pictures or stack_id in contents:
             marks, inputs = (
-                row.marks or Marks(slices={}, regions=[], complete=False),
+                row.marks or {"slices": {}, "regions": [], "complete": False},
                 digest(row.pictures or contents[stack_id]),
             )
             known = row.id, row.patient_id, number_of(row.key), row.split, corrected.get(row.id, row.value)

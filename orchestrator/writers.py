@@ -81,5 +81,5 @@ def _parquet(export: Export, path: Path) -> None:
     types = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
     schema = pa.schema([(name, types[kind]) for name, kind in export.columns.items()])
     with ParquetWriter(path, schema, use_dictionary=False) as writer:
-        for batch in batches(export.rows, 4096):
+        for batch in batches(export.rows, max(500_000 // len(export.columns), 1)):
             writer.write_batch(pa.record_batch(list(zip(*batch, strict=True)), schema))

@@ -6,7 +6,7 @@ python="$1" from="${2:-wheel}" extras="${3:-}" checkout="$(cd "$(dirname "$0")/.
 work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-unset PYTHONPATH HEPAFLOW_WORKSPACE
+unset PYTHONDONTWRITEBYTECODE PYTHONPATH HEPAFLOW_WORKSPACE
 export NUMBA_CACHE_DIR="$work/kernels"
 
 "$python" -m venv env

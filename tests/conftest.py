@@ -14,6 +14,8 @@ from workers.threads import ONE_THREAD
 
 # Tests run side by side, and threads that spin for a busy core would slow them all.
 os.environ.update(ONE_THREAD)
+# They start about a thousand commands, each of which would compile hepaflow anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -124,13 +124,13 @@ def write_table(path, rows):
     return path
 
 
-def write_cohort(folder, patients, phases=(None,)):
+def write_cohort(folder, patients, phases=(None,), contrast=40):
     """Manifest rows for patients with one lesion each. Every other one is an HCC, and brighter."""
     rows = []
     for number in range(patients):
         name, hcc = f"SECRET{number:03}", number % 2
         for index, phase in enumerate(phases):
-            image, mask = small_case([number, index], 40 * hcc)
+            image, mask = small_case([number, index], contrast * hcc)
             files = {"image": f"{name}-{index}.nii.gz", "mask": f"{name}-{index}-mask.nrrd"}
             sitk.WriteImage(image, folder / files["image"])
             sitk.WriteImage(mask, folder / files["mask"])

@@ -22,7 +22,7 @@ def show(settings: Settings) -> None:
     # The database decides what runs, so a task that was revoked or a pool that was grown here would only confuse.
     options.read_only = True
     options.max_tasks, options.purge_offline_workers = 10_000, 600
-    options.tasks_columns = "name,args,state,result,exception,received,runtime,worker"
+    options.tasks_columns = "name,uuid,args,state,result,exception,received,runtime,worker"
     # By itself Flower lists only the queues that have a worker, and one without is the one to look at.
     BaseHandler.get_active_queue_names = lambda _: list(NAMES)
     logging.getLogger("tornado.access").disabled = True

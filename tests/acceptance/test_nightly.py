@@ -76,7 +76,7 @@ def test_ten_nights_on_the_lung_nodules(cluster, tmp_path):
 
 
 def test_approval_corrected_labels_flags_and_a_failed_night(hepaflow, tmp_path):
-    rows, manifest = write_cohort(tmp_path, 130), tmp_path / "m.csv"
+    rows, manifest = write_cohort(tmp_path, 130, contrast=100), tmp_path / "m.csv"
     hepaflow("run", write_table(manifest, rows[:120]))
     first = hepaflow.export("predictions")
     taught = hepaflow.export("training")

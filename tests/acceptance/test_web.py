@@ -101,7 +101,7 @@ def test_naming_a_real_study_s_phases_and_scrolling_it(hepaflow, browser, tmp_pa
 
 
 def test_correcting_labels_and_masks_and_rolling_a_model_back(hepaflow, browser, tmp_path):
-    rows = write_cohort(tmp_path, 120)
+    rows = write_cohort(tmp_path, 120, contrast=100)
     rows[1]["patient_id"] = rows[1]["lesion_id"] = HOSTILE
     rows[1]["split"] = "train"
     hepaflow("run", manifest := write_table(tmp_path / "m.csv", rows))

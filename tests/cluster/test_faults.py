@@ -96,7 +96,11 @@ def test_a_full_store_is_named_leaves_nothing_partial_and_is_recovered_from(clus
         ballast, run = fill(cluster.store), cluster.node("run", manifest)
         assert "The store's disk is full" in hepaflow("run", manifest, ok=False).stderr
         wait_until(lambda: "The store's disk is full" in run.log.read_text())
-        assert {path.name for path in cluster.store.rglob("*") if path.is_file()} == {"installation", "ballast"}
+        assert {path.name for path in cluster.store.rglob("*") if path.is_file()} == {
+            "installation",
+            "ballast",
+            "report.html",
+        }
         ballast.unlink()
         assert run.wait(120) == 0
         hepaflow("run", manifest)

@@ -12,6 +12,7 @@ import urllib.request
 import psutil
 import pytest
 import redis
+import requests
 
 from tests.servers import free_port
 from tests.users import wait_until, write_cohort, write_table
@@ -51,9 +52,10 @@ def test_flower_shows_the_work_and_no_secret(hepaflow, browser, tmp_path):
             page.goto(address + path)
             for text in texts:
                 page.locator("tbody").get_by_text(text).first.wait_for()
+            links = page.locator("tbody a").evaluate_all("links => links.map(link => link.pathname)")
             pages.extend([page.content(), *(page.request.fetch(request).text() for request in list(seen))])
             seen.clear()
-            return [link.get_attribute("href") for link in page.locator("tbody a").all()]
+            return links
 
         pages = []
         workers = [link for link in visit("/workers", "cpu-", "gpu-") if "/worker/" in link]
@@ -65,8 +67,11 @@ def test_flower_shows_the_work_and_no_secret(hepaflow, browser, tmp_path):
         page.screenshot(path=tmp_path / "flower.png")
         metrics = page.request.get(f"{address}/metrics").text()
         assert re.search(r'flower_events_total{task="hepaflow.extract",type="task-succeeded".*} 39', metrics)
-        pages += [page.request.get(f"{address}/api/{what}").text() for what in ("tasks", "workers")]
-        assert page.request.post(f"{address}/api{workers[0].replace('/worker/', '/worker/shutdown/')}").status == 403
+        login = "hepaflow", file.read_text().strip()
+        pages += [requests.get(f"{address}/api/{what}", auth=login).text for what in ("tasks", "workers")]
+        assert "hepaflow.extract" in pages[-2]
+        shutdown = f"{address}/api{workers[0].replace('/worker/', '/worker/shutdown/')}"
+        assert requests.post(shutdown, auth=login).status_code == 403
 
         heard = list(iter(lambda: listener.get_message(timeout=0.1), None))
         in_redis = str([decoded(each["data"]) for each in heard] + [broker.dump(key) for key in broker.scan_iter()])
