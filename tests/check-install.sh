@@ -11,7 +11,7 @@ export NUMBA_CACHE_DIR="$work/kernels"
 
 "$python" -m venv env
 if [ "$from" = git ]; then
-    env/bin/pip install --quiet --no-compile "hepaflow$extras @ git+file://$checkout"
+    env/bin/pip install --quiet --no-compile "hepaflow$extras @ git+file://localhost$checkout"
 else
     env/bin/pip wheel --quiet --no-deps "$checkout"
     env/bin/pip install --quiet --no-compile "$(ls hepaflow-*.whl)$extras"

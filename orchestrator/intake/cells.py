@@ -44,6 +44,7 @@ _PHASES = (
     | _words(Phase.SINGLE, "single")
 )
 
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 COLUMN_OF = {Task.HCC: "diagnosis", Task.BDTT: "bdtt"}
 
 
@@ -51,6 +52,11 @@ def plain(text: str) -> str:
     """Lower case, with single spaces for hyphens and underscores between words, no full stop, and `1.0` as `1`."""
     text = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
     return re.sub(r"^(\d+)[.,]0+(e\+0+)?$", r"\1", re.sub(r"\s+|(?<=\w)[-_](?=\w)", " ", text).strip())
+
+
+def digits(text: str) -> str:
+    """A number without spaces, and with plain digits and a plain minus sign."""
+    return "".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
 
 
 def answer(row: Row, task: Task, own_words: Mapping[str, bool]) -> bool | None:

@@ -21,7 +21,6 @@ _BOOKKEEPING = re.compile(
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _FRACTION = re.compile(r"[-+]?\d*[.,]0*[1-9]\d*([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass(frozen=True)
@@ -117,14 +116,14 @@ class _Numbers:
     def _number(self, row: Row, column: int, text: str) -> float:
         if text.casefold() in _EMPTY:
             return np.nan
-        comma = _COMMA.fullmatch(text)
+        comma = _COMMA.fullmatch(text := cells.digits(text))
         try:
             value = float(text.replace(",", ".") if comma else text)
         except ValueError:
             self._words.setdefault(column, f'{row.place}: {self._names[self._kept[column]]} "{text}"')
             return np.nan
         if comma or "." in text:
-            mark = "point" if not comma else "either" if _GROUPED.fullmatch(text) else "comma"
+            mark = "point" if not comma else "either" if cells.MAYBE_THOUSANDS.fullmatch(text) else "comma"
             self._marks.setdefault(mark, f'{row.place} has "{text}"')
         return value
 

@@ -110,8 +110,10 @@ class _Marker:
 def _box(row: Row, size: tuple[int, int]) -> list[float] | None:
     if not any(row[edge] for edge in EDGES):
         return None
+    if any(cells.MAYBE_THOUSANDS.fullmatch(row[edge]) for edge in EDGES):
+        raise InputError("value-unknown", "An edge has a comma that may mark decimals or thousands.", "Use a point.")
     try:
-        x0, y0, x1, y1 = box = [float(row[edge].replace(",", ".")) for edge in EDGES]
+        x0, y0, x1, y1 = box = [float(cells.digits(row[edge]).replace(",", ".")) for edge in EDGES]
     except ValueError:
         raise InputError("value-unknown", "x0, y0, x1 and y1 are not all numbers.", "Correct them.") from None
     if not (x1 - x0 >= 1 and y1 - y0 >= 1 and math.isfinite(sum(box))):

@@ -147,9 +147,11 @@ def _rows(path: Path, lines: Lines, start: int, header: list[str], columns: Colu
 def _dialects(path: Path) -> Iterable[Lines]:
     from charset_normalizer import from_bytes
 
-    text = from_bytes(
+    fits = from_bytes(
         _content(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False
-    ).best()
+    )
+    # Valid UTF-8 is UTF-8, even where the same bytes would look tidier in Windows-1252.
+    text = min(fits, key=lambda fit: fit.encoding != "utf_8", default=None)
     if text is None:
         raise _unreadable(path, "is not text", "Save it as CSV in UTF-8, or as .xlsx.")
     for separator in ",;\t|":

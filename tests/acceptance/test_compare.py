@@ -58,6 +58,7 @@ def test_each_selector_finds_a_signal_and_sees_nothing_of_the_held_out_samples(s
         ("ID;a;b;site;Target\n1;1,5;2;x;yes\n2;NA;3,25;y;no\n", [[1.5, 2], [np.nan, 3.25]]),
         ("Features\n\n,a,a,patient_id,Target\n0,1.5,2,7,1\n1,,3.25,8,0\n2,9,9,9,\n", [[1.5, 2], [np.nan, 3.25]]),
         ("Id,b,ID,Target\n1.5,2,7,1\n,3.25,8,0\n", [[1.5, 2], [np.nan, 3.25]]),
+        ("a;b;Target\n−1,5;1\u00a0234,5;1\n\uff12;;0\n", [[-1.5, 1234.5], [2, np.nan]]),
         ('a,Target\n"1,234",1\n2.5,0\n', "decimals or thousands"),
         ("a,Target\n1,1\n<0.5,0\n", 'row 3: a "<0.5" is not a number'),
         ("a,Target\n1,1\ninf,0\n", "infinite"),
@@ -66,7 +67,7 @@ def test_each_selector_finds_a_signal_and_sees_nothing_of_the_held_out_samples(s
     ],
 )
 def test_feature_tables_as_people_save_them(tmp_path, text, expected):
-    (path := tmp_path / "t.csv").write_text(text)
+    (path := tmp_path / "t.csv").write_text(text, "utf-8")
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
             read_features(path, "target", None, None)
