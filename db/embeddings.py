@@ -1,13 +1,13 @@
 """A frozen backbone's embeddings, in and out of the database."""
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection, select
 
+from db.features import fill
 from db.rows import batches, insert_new
 from db.tables import embeddings
 
@@ -30,14 +30,5 @@ def load_embeddings(
     """(lesions, phases, *shape), in a temporary file, so that a cohort need not fit in memory."""
     with tempfile.TemporaryFile() as file:
         table = np.memmap(file, _HALVES, "w+", shape=(len(rows), len(rows[0]), *shape))
-    places = defaultdict(list)
-    for row, keys in enumerate(rows):
-        for column, key in enumerate(keys):
-            places[key].append((row, column))
-    for batch in batches(list(places), 200):
-        for key, vectors in connection.execute(embeddings.select().where(embeddings.c.key.in_(batch))):
-            for place in places.pop(key):
-                table[place] = np.frombuffer(vectors, _HALVES).reshape(shape)
-    if places:
-        raise LookupError(f"{len(places)} embeddings are absent.")
+    fill(connection, table, select(embeddings.c.key, embeddings.c.vectors), rows)
     return table

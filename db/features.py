@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, LargeBinary, func, select
+from sqlalchemy import Connection, LargeBinary, Select, func, select
 
 from db.rows import batches
 from db.tables import features
@@ -30,19 +30,24 @@ def load_table(
     connection: Connection, recipe_id: int, width: int, rows: Sequence[Sequence[int]]
 ) -> NDArray[np.float64]:
     """A row per lesion, made of the vectors of the extraction jobs that its row in `rows` lists."""
-    table = np.empty((len(rows), len(rows[0]), width))
-    places = defaultdict(list)
-    for row, job_ids in enumerate(rows):
-        for column, job_id in enumerate(job_ids):
-            places[job_id].append((row, column))
-    for batch in batches(list(places)):
-        query = select(features.c.job_id, features.c.vector).where(features.c.recipe_id == recipe_id)
-        for job_id, vector in connection.execute(query.where(features.c.job_id.in_(batch))):
-            for place in places.pop(job_id):
-                table[place] = as_values(vector)
-    if places:
-        raise LookupError(f"{len(places)} feature vectors are absent, or were made under other settings.")
+    table = np.empty((len(rows), len(rows[0]), width), _DOUBLES)
+    query = select(features.c.job_id, features.c.vector).where(features.c.recipe_id == recipe_id)
+    fill(connection, table, query, rows)
     return table.reshape(len(rows), -1)
+
+
+def fill(connection: Connection, table: NDArray[Any], query: Select[Any, bytes], rows: Sequence[Sequence[Any]]) -> None:
+    """Give each cell of the table's first two axes the bytes that `query` has under its key in `rows`."""
+    places = defaultdict(list)
+    for row, keys in enumerate(rows):
+        for column, key in enumerate(keys):
+            places[key].append((row, column))
+    for batch in batches(list(places), 500):
+        for key, data in connection.execute(query.where(query.selected_columns[0].in_(batch))):
+            for place in places.pop(key):
+                table[place] = np.frombuffer(data, table.dtype).reshape(table.shape[2:])
+    if places:
+        raise LookupError(f"{len(places)} vectors are absent, or were made under other settings.")
 
 
 def load_feature(connection: Connection, job_ids: Sequence[int], column: int) -> NDArray[np.float64]:

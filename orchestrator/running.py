@@ -80,7 +80,7 @@ def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
         if not _gave_something(connection, request.source):
             raise SetupError("Nothing in the source was usable. `hepaflow export problems` (or files) says why.")
         for earlier in connection.execute(tables.runs.select().where(runs.ORPHANED)).all():
-            if earlier.command == Command.RUN and request_of(earlier).given == request.given:
+            if earlier.command == Command.RUN and request_of(earlier).source == request.source:
                 runs.end(connection, earlier.id, State.DONE, "")
 
 
@@ -102,6 +102,9 @@ def _night(pipeline: Pipeline, allow_missing: bool) -> None:
     summary = _conclude(pipeline, notes + [text for text, _ in skipped])
     with pipeline.site.engine.begin() as connection:
         faults = [text for text, code in skipped if code != "too-few-patients"]
+        for earlier in connection.execute(tables.runs.select().where(runs.ORPHANED)).all():
+            if earlier.command == Command.NIGHTLY and earlier.id < pipeline.dispatcher.run_id:
+                runs.end(connection, earlier.id, State.CANCELLED, "It was interrupted, and a later night did its work.")
         faults += nights.failures(connection, pipeline.dispatcher.started_at)
         runs.end(
             connection,

@@ -67,18 +67,13 @@ def load_scans(connection: Connection, study_id: int | None = None) -> list[Scan
     for row in connection.execute(query.order_by(patients.c.key, studies.c.key)):
         stack_id = None if row.pictures else row.stack_id or venous.get(row.id)
         if row.pictures or stack_id in contents:
-            marks: Marks = {"slices": {}, "regions": [], "complete": False}
-            inputs = digest(row.pictures or contents[stack_id])
+            inputs, unmarked = (
+                digest(row.pictures or contents[stack_id]),
+                {"slices": {}, "regions": [], "complete": False},
+            )
             known = row.id, row.patient_id, number_of(row.key), row.split, corrected.get(row.id, row.value)
+            marks: Any = row.marks or unmarked
             scans.append(
-                Scan(
-                    *known,
-                    row.clinical or {},
-                    inputs,
-                    stack_id,
-                    row.pictures or [],
-                    row.marks or marks,
-                    bool(row.has_ducts),
-                )
+                Scan(*known, row.clinical or {}, inputs, stack_id, row.pictures or [], marks, bool(row.has_ducts))
             )
     return scans

@@ -135,7 +135,7 @@ class Settings(BaseSettings):
     @classmethod
     def _read_clock(cls, at: Any) -> Any:
         """pydantic would take a bare number for seconds, and would accept a zone that the scheduler does not use."""
-        if at != "never" and not re.fullmatch(r"\d?\d:\d\d(:\d\d)?", str(at)):
+        if at != "never" and not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d)?", str(at)):
             raise ValueError('write a local time such as "02:00", or "never"')
         return f"0{at}" if str(at)[1] == ":" else at
 

@@ -16,8 +16,11 @@ _MALFORMED = "The broker URL is malformed. Write it as redis://:password@host:63
 
 def address(url: str) -> tuple[str, dict[str, str | bool] | None]:
     """The URL without its options, and its TLS options. The server's certificate is always verified."""
-    parts = urlsplit(url)
-    if parts.scheme not in ("redis", "rediss"):
+    try:
+        is_whole = (parts := urlsplit(url)).scheme in ("redis", "rediss") and parts.port != 0 and parts.hostname
+    except ValueError:  # Its text may quote a part of the password.
+        is_whole = False
+    if not is_whole:
         raise SetupError(_MALFORMED)
     options = dict(parse_qsl(parts.query))
     if unknown := options.keys() - {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile"}:

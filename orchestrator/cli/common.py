@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from orchestrator.writers import Export
 
 PATH = click.Path(path_type=Path)
+FILE = click.Path(path_type=Path, dir_okay=False)
 
 
 def _note_workspace(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
@@ -23,7 +24,7 @@ workspace_option = click.option(
     "--workspace", type=PATH, expose_value=False, callback=_note_workspace, help="The workspace's folder."
 )
 slots_option = click.option("--slots", type=click.IntRange(1), help="Jobs to run at once. [default: one per core]")
-out_option = click.option("--out", type=PATH, help="A .csv, .xlsx or .parquet file. [default: CSV on standard output]")
+out_option = click.option("--out", type=FILE, help="A .csv, .xlsx or .parquet file. [default: CSV on standard output]")
 
 
 @click.group(context_settings={"max_content_width": 120})

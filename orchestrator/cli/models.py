@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.cli.common import PATH, cli, database, settings, workspace_option, write
+from orchestrator.cli.common import FILE, cli, database, settings, workspace_option, write
 
 VERSION = click.IntRange(1, 2**63 - 1)
 
@@ -50,7 +50,7 @@ def rollback(version: int | None) -> None:
 
 @models.command("export")
 @click.argument("version", type=VERSION, required=False)
-@click.option("--out", type=PATH, help="[default: KIND-VERSION.hepaflow]")
+@click.option("--out", type=FILE, help="[default: KIND-VERSION.hepaflow]")
 @workspace_option
 def export_model(version: int | None, out: Path | None) -> None:
     """Write a version, or the best champion, as one file with no patient data."""

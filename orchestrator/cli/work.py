@@ -10,7 +10,17 @@ import click
 
 from db.errors import SetupError
 from db.words import ModelKind
-from orchestrator.cli.common import PATH, cli, database, out_option, settings, slots_option, workspace_option, write
+from orchestrator.cli.common import (
+    FILE,
+    PATH,
+    cli,
+    database,
+    out_option,
+    settings,
+    slots_option,
+    workspace_option,
+    write,
+)
 
 EXPORTS = (
     "predictions",
@@ -105,7 +115,7 @@ def nightly(allow_missing: bool, slots: int | None) -> None:
 
 
 @cli.command()
-@click.option("--out", type=PATH, help="[default: report.html in the workspace]")
+@click.option("--out", type=FILE, help="[default: report.html in the workspace]")
 @workspace_option
 def report(out: Path | None) -> None:
     """Write the report: one HTML file, with no patient identifiers."""
@@ -120,7 +130,7 @@ def report(out: Path | None) -> None:
 
 
 @cli.command()
-@click.option("--table", type=PATH, help="Any feature table, in place of the workspace's train split.")
+@click.option("--table", type=FILE, help="Any feature table, in place of the workspace's train split.")
 @click.option("--target", metavar="COLUMN", help="The table's column to predict.")
 @click.option("--positive", metavar="VALUE", help="The target's positive value. [default: 1, yes, true or HCC]")
 @click.option("--patient", metavar="COLUMN", help="Keeps a patient's rows in one fold. [default: patient_id, or id]")

@@ -24,7 +24,7 @@ def listen(settings: Settings, name: Name) -> socket.socket:
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
         raise SetupError(
-            f"{_TITLES[name]} cannot listen at {address(settings, name)}: {reason}. Set {name}_port."
+            f"{_TITLES[name]} cannot listen at {address(settings, name)}: {reason}. Set {name}_host or {name}_port."
         ) from None
 
 
