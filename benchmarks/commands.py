@@ -21,7 +21,7 @@ def main():
     manifest = DATA / "lidc-nodules/manifest.csv"
     (run := fresh_run(manifest))()
     script = command("python", "-m", "benchmarks.peer_run", manifest, REFERENCE / "ct.yaml")
-    ours, theirs = race(run, script, seconds=100, warm=False)
+    ours, theirs = race(run, script, seconds=50, warm=False)
     row("`run`, 720 lung nodules", duration(ours), duration(theirs), verdict(theirs / ours, 6))
 
     with tempfile.TemporaryDirectory() as cache:
