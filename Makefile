@@ -3,14 +3,18 @@ PYTHON ?= python3
 PEER_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test wheel lint benchmark benchmark-networks
+.PHONY: demo test programs wheel lint benchmark benchmark-networks
 
 demo: .venv/product
 	$(BIN)/hepaflow demo
 
-test: lint
+# Installing uses one core at a time, so the three that install go side by side.
+test:
+	$(MAKE) --jobs 3 lint wheel programs
 	servers="$$(tests/fetch-programs.sh)" && PATH="$$PATH:$$servers" $(BIN)/pytest --numprocesses 4 --dist loadgroup
-	$(MAKE) wheel
+
+programs:
+	tests/fetch-programs.sh
 
 wheel:
 	tests/check-install.sh $(PYTHON)
