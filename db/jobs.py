@@ -195,19 +195,23 @@ _CLAIM = (
     .values(worker=bindparam("by"))
     .returning(jobs.c.id, jobs.c.kind, jobs.c.payload, jobs.c.attempts, jobs.c.faults)
 )
-# A claim that a crash of PostgreSQL undoes only lets the job run again, so it need not wait for the disk.
-_QUICK_CLAIM = _CLAIM.where(func.set_config("synchronous_commit", "off", true()).is_not(None))
-_CURRENT = jobs.update().where(
-    jobs.c.id == bindparam("job"), jobs.c.attempts == bindparam("attempt"), jobs.c.state == State.RUNNING
-)
+
+
+def _attempt(job_id: Any, attempt: Any) -> ColumnElement[bool]:
+    return (jobs.c.id == job_id) & (jobs.c.attempts == attempt) & (jobs.c.state == State.RUNNING)
+
+
+_CURRENT = jobs.update().where(_attempt(bindparam("job"), bindparam("attempt")))
 _END = _CURRENT.values(finished_at=Now())
 
 
 def claim(engine: Engine, job_id: int, worker: str, methods: int) -> Job | None:
-    """None if the job is not waiting, as when its message came twice, or if the database has other versions."""
+    """None if the job is not waiting, as when its message came twice, or if the database has other versions.
+
+    It waits for the disk. If a crash of the database undid it, two attempts would have one number.
+    """
     with at_once(engine) as connection:
-        claiming = _CLAIM if engine.dialect.name == "sqlite" else _QUICK_CLAIM
-        row = connection.execute(claiming, {"job": job_id, "by": worker, "methods": str(methods)}).first()
+        row = connection.execute(_CLAIM, {"job": job_id, "by": worker, "methods": str(methods)}).first()
     return None if row is None else Job(*row)
 
 
@@ -244,10 +248,6 @@ def hand_back(engine: Engine, job: Job, reason: str) -> None:
     """
     with engine.begin() as connection:
         _put_back(connection, _attempt(job.id, job.attempt), reason=reason, not_before=Now() + random.uniform(1, 12))
-
-
-def _attempt(job_id: int, attempt: int) -> ColumnElement[bool]:
-    return (jobs.c.id == job_id) & (jobs.c.attempts == attempt) & (jobs.c.state == State.RUNNING)
 
 
 def _end(connection: Connection, job: Job, state: State, reason: str | None = None) -> bool:

@@ -75,13 +75,16 @@ def test_cancel_stops_a_running_job_and_retry_starts_it_again(cluster):
 def test_an_outage_of_postgresql_costs_no_job_its_work_or_its_name(redis, tmp_path):
     with PostgreSQL() as postgresql, Cluster(tmp_path, postgresql, redis) as cluster:
         services = cluster.ready(cluster.worker(2), cluster.node("scheduler"))
-        within, beyond, waiting = odd_jobs.plan(cluster.engine, 3, 30, 0.01)
-        cluster.wait_for(beyond, "running")
+        within, beyond, waiting = odd_jobs.plan(cluster.engine, 8, 30, 0.01)
+        # A renewed lease shows that the worker has heard of its claim.
+        wait_until(lambda: cluster.count("jobs WHERE lease_until > started_at + 15.1") == 2)
+        began = cluster.of_job(beyond, "started_at")
         postgresql.stop()
         time.sleep(20)  # Longer than a lease.
         postgresql.start()
         wait_until(lambda: cluster.count("jobs WHERE state = 'done'") == 3)
         assert stored(cluster) == [f"attempt 1 at job {job}" for job in (within, beyond, waiting)]
+        assert cluster.of_job(beyond, "started_at") == began
         assert [service.poll() for service in services] == [None, None]
 
 

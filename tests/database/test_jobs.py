@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select, text
 
-from db import jobs, tables
-from db.connection import Now
+from db import jobs, schema, tables
+from db.connection import Now, connect
 from db.rows import set_setting, setting
+from tests import odd_jobs
+from tests.servers import PostgreSQL
 from workers import versions
 from workers.errors import GivingWay, InputError
 from workers.long_jobs import trained
@@ -193,3 +195,16 @@ def test_a_worker_of_another_version_claims_nothing(site):
     with site.engine.begin() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     assert claim(site, job_id, "older") is None
+
+
+def test_a_claim_outlasts_a_crash_of_postgresql(tmp_path):
+    """Were it undone, its attempt's number would be given out twice, and no longer tell two attempts apart."""
+    with PostgreSQL() as postgresql:
+        engine = connect(postgresql.new_database())
+        schema.upgrade(engine, versions.METHODS)
+        (job_id,) = odd_jobs.plan(engine, 0)
+        job = jobs.claim(engine, job_id, "worker", versions.METHODS)
+        postgresql.stop()
+        postgresql.start()
+        assert jobs.finish(engine, job, lambda _: None)
+        engine.dispose()
