@@ -1,11 +1,10 @@
 """`hepaflow flower`: Flower behind a password, and unable to change anything."""
 
-import contextlib
 import logging
 
 from orchestrator.progress import say
 from orchestrator.queues import NAMES
-from orchestrator.services import listening, passwords
+from orchestrator.services import listening, passwords, processes
 from orchestrator.settings import Settings
 from workers.app import make_app
 
@@ -29,6 +28,7 @@ def show(settings: Settings) -> None:
     server = Flower(capp=app, options=options, **urls.settings)
     listening.listen(settings, "flower").close()
     server.start_http_server()
+    for number in processes.STOP_SIGNALS:
+        server.io_loop.asyncio_loop.add_signal_handler(number, server.io_loop.stop)
     say(listening.greeting(settings, "flower"))
-    with contextlib.suppress(KeyboardInterrupt):
-        server.start()
+    server.start()

@@ -1,4 +1,4 @@
-"""Starting processes that cannot outlive this one."""
+"""Starting processes that cannot outlive this one, and being told to stop."""
 
 import signal
 import subprocess
@@ -10,6 +10,20 @@ from typing import Any
 from celery.platforms import set_pdeathsig
 
 from orchestrator.settings import Settings
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+
+
+class Stop:
+    """Notes a signal to stop. As an exception, that could land in a library that hides it or takes it for a fault."""
+
+    def __init__(self) -> None:
+        self.asked = False
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._ask)
+
+    def _ask(self, *_: object) -> None:
+        self.asked = True
 
 
 def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:

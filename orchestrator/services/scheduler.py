@@ -13,6 +13,7 @@ from orchestrator import nights
 from orchestrator.progress import say
 from orchestrator.queues import NAMES, Queue, open_queues
 from orchestrator.services.carrier import Carrier
+from orchestrator.services.processes import Stop
 from orchestrator.settings import Settings
 from orchestrator.sweeping import Sweeper
 from orchestrator.workspace import open_site
@@ -23,15 +24,17 @@ class Scheduler:
     def __init__(self, settings: Settings, site: Site, queues: dict[str, Queue]) -> None:
         self._settings, self._engine, self._sweeper = settings, site.engine, Sweeper(site.engine, queues)
         self._node = nodes.Node(nodes.own_name(nodes.SCHEDULER), nodes.SCHEDULER)
-        self._carrier = Carrier(settings)
+        self._carrier, self._stop = Carrier(settings), Stop()
         self._beaten_at = self._busy_at = -float("inf")
 
     def run(self) -> None:
-        while True:
+        while not self._stop.asked:
             self._sweeper.patiently(self._tick)
             time.sleep(0.1 if time.monotonic() - self._busy_at < 5 else 0.5)
 
     def _tick(self) -> None:
+        if self._stop.asked:  # During an outage.
+            return
         if time.monotonic() - self._beaten_at > nodes.BEAT_SECONDS:
             with self._engine.begin() as connection:
                 schema.check(connection, versions.METHODS)
@@ -56,5 +59,4 @@ def schedule(settings: Settings) -> None:
     with open_queues(settings, site) as queues, contextlib.closing(Scheduler(settings, site, queues)) as scheduler:
         when = "No night runs." if (at := settings.night_at) == "never" else f"Nights start at {at:%H:%M}, local time."
         say(f"The scheduler is ready. {when}")
-        with contextlib.suppress(KeyboardInterrupt):
-            scheduler.run()
+        scheduler.run()

@@ -17,6 +17,7 @@ from db.words import Command
 from orchestrator.progress import say
 from orchestrator.services import listening, passwords
 from orchestrator.services.carrier import Carrier
+from orchestrator.services.processes import Stop
 from orchestrator.settings import Settings
 from orchestrator.web import guard, models, overview, pictures, review, study, worklist
 from orchestrator.web.login import Logins
@@ -49,19 +50,21 @@ def serve(settings: Settings) -> None:
     site.installation()
     listener = listening.listen(settings, "web")
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each small answer waits 40 ms.
-    app, carrier = make_app(settings, site), Carrier(settings)
+    app, carrier, stop = make_app(settings, site), Carrier(settings), Stop()
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False))  # A search names a patient.
     (serving := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
     say(listening.greeting(settings, "web"))
 
     def stand_in() -> None:
         """Where no scheduler runs, corrections are acted on from here."""
+        if stop.asked:  # During an outage.
+            return
         with site.engine.begin() as connection:
             scheduled = any(node.role == nodes.SCHEDULER for node in nodes.alive(connection))
             carrier.tend(connection, [] if scheduled else [Command.REVIEW])
 
-    with contextlib.closing(carrier), contextlib.suppress(KeyboardInterrupt):
-        while serving.is_alive():
+    with contextlib.closing(carrier):
+        while serving.is_alive() and not stop.asked:
             patiently(stand_in, say)
             time.sleep(0.5)
     server.should_exit = True

@@ -12,8 +12,8 @@ import pytest
 from tests import odd_jobs
 from tests.archives import write_mask, write_study
 from tests.clusters import Cluster
-from tests.servers import Redis, program
-from tests.users import Hepaflow, wait_until, write_cohort, write_table
+from tests.servers import Redis, free_port, program
+from tests.users import COMMAND, Hepaflow, wait_until, write_cohort, write_table
 
 
 def test_messages_hold_only_ids_and_a_lost_queue_is_restored(cluster, redis, tmp_path):
@@ -64,6 +64,17 @@ def test_doctor_names_each_fault(cluster, tmp_path):
     lines = cluster("doctor", ok=False, weights=tmp_path, **wrong).stdout.splitlines()
     assert [line.split()[1] for line in lines if line.startswith("FAIL")] == ["broker:", "store:", "weights:"]
     assert "No worker or scheduler" in cluster("doctor", "alive", ok=False).stdout
+
+
+@pytest.mark.parametrize(("service", "greeting"), [("scheduler", "is ready"), ("flower", "http"), ("web", "http")])
+def test_a_service_that_is_stopped_as_it_greets_ends_well(cluster, service, greeting):
+    cluster.set(flower_port=free_port(), web_port=free_port())
+    if service == "web":
+        cluster.ready(cluster.node("scheduler"))
+    with subprocess.Popen([COMMAND, service], env=cluster.env, stderr=subprocess.PIPE, text=True) as process:
+        line = process.stderr.readline()
+        process.terminate()
+        assert (greeting in line, process.wait(60), "Traceback" in process.stderr.read()) == (True, 0, False)
 
 
 def test_a_broker_serves_one_installation(redis, tmp_path):
