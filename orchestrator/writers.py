@@ -5,7 +5,10 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TextIO
+
+from pydantic_core import to_json
 
 from db.rows import batches
 from workers.errors import InputError
@@ -22,17 +25,22 @@ class Export:
 
 def write_csv(export: Export, file: TextIO) -> None:
     """Yes and no are 1 and 0. Text that a spreadsheet would run gets a leading apostrophe, which our reader removes."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(export.columns)
-    special = [index for index, kind in enumerate(export.columns.values()) if kind in (str, bool)]
+    # The module quotes only those line breaks that its own ending has, so it gets both, and the ending is cut off.
+    joined = csv.writer(SimpleNamespace(write=lambda line: line[:-2]), lineterminator="\r\n").writerow
+    kinds = list(export.columns.values())
+    special = [index for index, kind in enumerate(kinds) if kind in (str, bool)]
+    numbers_from = max(special, default=0) + 1
+    print(joined(export.columns), file=file)
     for row in export.rows:
-        cells = list(row)
+        cells = list(row[:numbers_from])
         for index in special:
             if isinstance(cell := cells[index], bool):
                 cells[index] = int(cell)
             elif cell and cell.startswith(_FORMULA_STARTS):
                 cells[index] = f"'{cell}"
-        writer.writerow(cells)
+        # The shortest digits that read back exactly, as from repr, which would take most of a feature table's time.
+        numbers = to_json(row[numbers_from:]).decode()[1:-1].replace("null", "")
+        file.write(f"{joined(cells)},{numbers}\n" if numbers_from < len(kinds) else f"{joined(cells)}\n")
 
 
 def check_file(path: Path) -> Callable[[Export, Path], None]:
