@@ -1,13 +1,17 @@
 """The artifact store: files named by the hash of their content."""
 
+import contextlib
 import errno
 import hashlib
 import os
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from db.errors import NodeError, SetupError
+
+_PARTIAL = ".partial-"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,13 @@ class ArtifactStore:
             raise SetupError(f"The artifact {name} is damaged. Restore it from a backup.")
         return data
 
+    def remove_abandoned(self) -> None:
+        """The partial files of writers that were killed. No write takes a day."""
+        for path in self.root.glob(f"*/{_PARTIAL}*"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.is_file() and path.stat().st_mtime < time.time() - 86400:
+                    path.unlink()
+
     def checkpoint(self, job_id: int) -> Path:
         """It changes, and lasts until its training ends."""
         return self.root / "checkpoints" / f"{job_id}.safetensors"
@@ -59,7 +70,7 @@ class ArtifactStore:
 def write_atomically(path: Path, data: bytes) -> None:
     """A reader sees the whole file or none, even after a crash."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=_PARTIAL)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
