@@ -14,10 +14,12 @@ from db import tables
 Item = TypeVar("Item")
 Values = Mapping[str, Any]
 
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
 
 def digest(*parts: Any) -> str:
     """A key for plain data."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
 
 
 def number_of(text: str) -> int:

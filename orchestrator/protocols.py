@@ -66,7 +66,7 @@ def protocols(connection: Connection, everything: bool) -> Export:
 def _passes(members: list[Study]) -> list[Pass]:
     example = max(members, key=lambda study: len(study.stacks))
     passes = list({stack.pass_number: stack for stack in reversed(example.stacks)}.values())[::-1]
-    times = [stack.facts["time"] for stack in passes]
+    times = [stack.time for stack in passes]
     gaps = [round(seconds_between(a, b)) if a and b else None for a, b in zip([None, *times], times, strict=False)]
     return list(map(Pass, passes, _suggestions(passes, gaps), gaps))
 
@@ -89,7 +89,7 @@ def _suggestions(passes: list[Stack], gaps: list[int | None]) -> list[Phase]:
         before = min((_ORDER.index(phase) for phase in phases[stop:] if phase in _ORDER), default=len(_ORDER))
         free, last_gap = _ORDER[after + 1 : before], gaps[stop - 1]
         # Passes in quick succession end with the venous one: three are then early arterial, late arterial and venous.
-        quick = stop - start > 1 and (last_gap < 60 if last_gap else passes[stop - 1].facts["shares_series"])
+        quick = stop - start > 1 and (last_gap < 60 if last_gap else passes[stop - 1].shares_series)
         likeliest = [Phase.VENOUS, Phase.ARTERIAL] + (
             [] if quick and Phase.VENOUS in free else [Phase.DELAYED, Phase.UNENHANCED]
         )

@@ -11,7 +11,7 @@ from db.site import Site
 from db.words import SourceKind
 from orchestrator.dispatch import Dispatcher
 from orchestrator.intake.catalogue import load_catalogue
-from orchestrator.intake.mask_files import list_masks, plan_surveys, store_outcomes
+from orchestrator.intake.mask_files import list_masks, plan_surveys, store_outcomes, with_surveys
 from orchestrator.intake.matching import Matcher
 from orchestrator.intake.outlining import store_outlines
 from orchestrator.intake.phase_rules import name_phases, store_rules
@@ -57,8 +57,7 @@ def outline(
         catalogue = load_catalogue(connection)
         problems += store_rules(connection, phases, catalogue) if phases else []
         name_phases(connection, catalogue)
-        surveys = jobs.results(connection, (mask.job_id for mask in masks))
-        placing = place(masks, surveys, Matcher(connection, catalogue), label)
+        placing = place(with_surveys(connection, masks), Matcher(connection, catalogue), label)
         planned = plan_segmentation(connection, dispatcher, catalogue, placing, site.segmenter)
         own = (job_id for stack, job_id in planned.items() if alone or request.covers(stack.folder))
         if waiting := jobs.unsettled(connection, own):

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -129,20 +130,21 @@ def _origin(row: Row) -> str:
 
 
 def _answers(row: Row) -> set[tuple[str, Task]]:
-    return {(_origin(row), task) for task, column in cells.COLUMN_OF.items() if row[column]}
+    origin = _origin(row)
+    return {(origin, task) for task, column in cells.COLUMN_OF.items() if row[column]}
 
 
 def _still_standing(sheets: list[list[Row]]) -> list[list[Row]]:
     """Each sheet without the answers that a later one replaces."""
     later: set[tuple[str, Task]] = set()
-    standing = []
-    for rows in reversed(sheets):
+    standing = sheets[-1:]
+    for newer, rows in pairwise(reversed(sheets)):
+        later.update(*map(_answers, newer))
         kept = []
         for row in rows:
             replaced = (answers := _answers(row)) & later
             if not replaced or replaced != answers:
                 kept.append(replace(row, cells=row.cells | {cells.COLUMN_OF[task]: "" for _, task in replaced}))
-        later.update(*map(_answers, rows))
         standing.append(kept)
     return standing[::-1]
 

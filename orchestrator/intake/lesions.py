@@ -19,7 +19,7 @@ _BREATH = 25.0
 _SUFFIX = re.compile(r"(\.seg)?\.(nii(\.gz)?|nrrd|mha|dcm)$", re.IGNORECASE)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Lesion:
     drawn: list[Drawn]
     code: str = ""

@@ -172,18 +172,16 @@ def _survey_ducts(site: Site, dispatcher: Dispatcher, source: Source) -> dict[st
 def _add_ducts(connection: Connection, marker: _Marker, surveys: dict[str, Any]) -> list[Problem]:
     catalogue, problems = load_catalogue(connection) if surveys else [], []
     for stack in (stack for study in catalogue for stack in study.stacks):
-        stack.phase = Phase(stack.stored[0])
+        stack.phase = stack.stored[0]
     matcher = Matcher(connection, catalogue)
     for path, survey in ((path, survey) for path, survey in surveys.items() if survey):
         try:
             if "fault" in survey:
                 raise InputError(*survey["fault"])
             segments = survey["segments"]
-            if not (
-                ducts := [
-                    each for each in segments if _DUCT.search(each["name"]) or (len(segments) == 1 and not each["name"])
-                ]
-            ):
+            is_alone = len(segments) == 1
+            ducts = [each for each in segments if _DUCT.search(each["name"]) or (is_alone and not each["name"])]
+            if not ducts:
                 raise InputError("segment-unclear", "No segment is named as a duct.", "Name it so, or give it alone.")
             references, bounds = References(**survey["references"]), np.concatenate([each["bounds"] for each in ducts])
             grid = Grid.from_json(survey["grid"]) if survey["grid"] else None

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection, select
 
 from db import jobs, tables
 from db.paths import disk_name, joined, stored_name
 from db.problems import Problem
-from db.rows import digest, update_by_id
+from db.rows import batches, digest, update_by_id
 from db.site import Site
 from db.tables import files, folders
 from db.words import FileKind, SourceKind
@@ -28,7 +29,7 @@ COLUMNS = Columns(
 )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class MaskFile:
     """A file, or a folder that holds a mask series. With `rows`, a table says what it is.
 
@@ -118,6 +119,13 @@ def plan_surveys(connection: Connection, dispatcher: Dispatcher, masks: list[Mas
     jobs.supersede(connection, "survey", ids, ~tables.jobs.c.payload["organs"].as_boolean())
     for mask, job_id in zip(masks, ids, strict=True):
         mask.job_id = job_id
+
+
+def with_surveys(connection: Connection, masks: list[MaskFile]) -> Iterator[tuple[MaskFile, Any]]:
+    """Each with what its job has found, or None."""
+    for batch in batches(masks):
+        surveys = jobs.results(connection, (mask.job_id for mask in batch))
+        yield from ((mask, surveys.get(mask.job_id)) for mask in batch)
 
 
 def store_outcomes(connection: Connection, outcomes: dict[MaskFile, str]) -> None:

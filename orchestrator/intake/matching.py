@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -39,12 +40,10 @@ class Matcher:
         return _one([stack for stack in stacks if acquisition in (None, stack.acquisition)], "The row names")
 
     def by_references(self, references: References) -> Stack:
-        stacks, images = (
-            [s for uid in references.series_uids for s in self._series.get(uid, [])],
-            set(references.sop_uids),
-        )
+        stacks = [stack for uid in references.series_uids for stack in self._series.get(uid, [])]
+        images = set(references.sop_uids)
         if images:
-            stacks = [stack for stack in stacks if not stack.facts["shares_series"] or images & self._images(stack)]
+            stacks = [stack for stack in stacks if not stack.shares_series or images & self._images(stack)]
         return _one(stacks, "The mask refers to")
 
     def _images(self, stack: Stack) -> set[str]:
@@ -80,26 +79,29 @@ class Matcher:
         return _by_phase([stack for stack in stacks if fits[stack] == max(fits.values())], self.without_ids(path))
 
     def ids_in(self, path: str) -> list[str]:
-        """Whole ids only: `P1` is not in `P10`, and `7` does not count inside the id `HCC_7`."""
-        text, found = path.casefold(), []
-        words = [match.span() for match in re.finditer(r"[^\W_]+", text)]
-        reach = 0
-        for first, (start, _) in enumerate(words):
-            ends = [end for _, end in words[first : first + 20] if end > reach and text[start:end] in self._ids]
-            if ends:
-                found.append(text[start : (reach := max(ends))])
-        return found
+        return [path[start:end].casefold() for start, end in self._spans(path)]
 
     def without_ids(self, path: str) -> str:
-        for name in self.ids_in(path):
-            path = re.sub(re.escape(name), " ", path, flags=re.IGNORECASE)
+        for start, end in self._spans(path):
+            path = path[:start] + " " * (end - start) + path[end:]
         return path
+
+    def _spans(self, path: str) -> list[tuple[int, int]]:
+        """Of whole ids only: `P1` is not in `P10`, and `7` does not count inside the id `HCC_7`."""
+        words = [match.span() for match in re.finditer(r"[^\W_]+", path)]
+        found, reach = [], 0
+        for first, (start, _) in enumerate(words):
+            ends = (end for _, end in words[first : first + 20] if end > reach)
+            if known := [end for end in ends if path[start:end].casefold() in self._ids]:
+                reach = max(known)
+                found.append((start, reach))
+        return found
 
 
 def _is_named(path: str, *names: str | None) -> bool:
-    return any(
-        name and re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_]|\.\d)", path, re.IGNORECASE) for name in names
-    )
+    text = path.casefold()
+    present = (name.casefold() for name in names if name and name.casefold() in text)  # Spares compiling most.
+    return any(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_]|\.\d)", text) for name in present)
 
 
 def _narrowed(stacks: list[Stack], test: Callable[[Stack], bool]) -> list[Stack]:
@@ -113,7 +115,7 @@ def _by_phase(stacks: list[Stack], path: str) -> Stack:
     stack = _one(stacks, "The mask fits")
     if phase and stack.phase is not Phase.UNKNOWN:
         raise InputError("mask-ambiguous", f"The mask's path says {phase}, but it fits only {stack}.", _NAME_IT)
-    if not stack.study.stacks[0].facts["study_is_whole"]:
+    if not stack.study.is_whole:
         reason = f"The mask fits {stack}, but may belong to a stack of that study that cannot be used."
         raise InputError("mask-ambiguous", reason, f"Mend that stack. Or: {_NAME_IT}")
     return stack
@@ -131,13 +133,19 @@ def _one(stacks: list[Stack], lead: str) -> Stack:
 
 
 def _fit(stack: Stack, grid: Grid | None, bounds: Array, references: References) -> int:
-    if not stack.grid.contains(bounds.mean(axis=0)):
-        return 0
+    own = stack.grid
     if grid is None:
-        return _SAME_LATTICE * bool(references.frame_of_reference == stack.facts["frame_of_reference"])
-    centres, moves = stack.grid.indices(grid.corners(margin=0)), np.abs(grid.steps @ np.linalg.inv(stack.grid.steps))
-    if np.abs(centres - centres.round()).max() < 0.1 and np.allclose(np.sort(moves), [0, 0, 1], atol=0.01):
-        same = not centres.min(axis=0).round().any() and tuple(centres.max(axis=0).round() + 1) == stack.grid.shape
+        fit = _SAME_LATTICE * (references.frame_of_reference == stack.frame_of_reference)
+    else:
+        fit = _agreement(own, grid)
+    return fit if fit and own.contains(bounds.mean(axis=0)) else 0
+
+
+@lru_cache(maxsize=64)  # A study's phases often share a grid, and so do their masks.
+def _agreement(stack: Grid, mask: Grid) -> int:
+    centres, moves = stack.indices(mask.corners(margin=0)), np.abs(mask.steps @ np.linalg.inv(stack.steps))
+    if np.abs(centres - centres.round()).max() < 0.1 and np.abs(np.sort(moves) - [0, 0, 1]).max() <= 0.01:
+        same = not centres.min(axis=0).round().any() and tuple(centres.max(axis=0).round() + 1) == stack.shape
         return _SAME_GRID if same else _SAME_LATTICE
-    ours, theirs = (np.array([each.corners().min(axis=0), each.corners().max(axis=0)]) for each in (grid, stack.grid))
-    return _SAME_EXTENT * bool(np.abs(ours - theirs).max() <= max(*grid.spacing, *stack.grid.spacing))
+    one, other = (np.array([corners.min(axis=0), corners.max(axis=0)]) for corners in (mask.corners(), stack.corners()))
+    return _SAME_EXTENT * bool(np.abs(one - other).max() <= max(*mask.spacing, *stack.spacing))

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from db.problems import Problem
-from db.rows import mark_missing, sync, update_by_id
+from db.rows import batches, mark_missing, sync, update_by_id
 from db.tables import lesions, outlines, stacks
 from db.words import USED
 from orchestrator.intake.catalogue import Study
@@ -35,12 +35,13 @@ def store_outlines(connection: Connection, catalogue: list[Study], placing: Plac
     update_by_id(
         connection, stacks, {stack.id: {"phase": stack.phase, "evidence": stack.evidence} for stack in renamed}
     )
-    rows = [{"study_id": study.id, "code": each.code, "automatic": not each.drawn[0].mask} for study, each in found]
-    ids = sync(connection, lesions, ["study_id", "code"], rows)
-    ids = sync(connection, outlines, ["lesion_id", "stack_id"], list(_outline_rows(zip(ids, found, strict=True))))
-    mark_missing(
-        connection, outlines, outlines.c.stack_id.in_(select(stacks.c.id).where(stacks.c.facts.is_not(None))), ids
-    )
+    ids = []
+    for batch in batches(found):
+        rows = [{"study_id": study.id, "code": each.code, "automatic": not each.drawn[0].mask} for study, each in batch]
+        numbered = zip(sync(connection, lesions, ["study_id", "code"], rows), batch, strict=True)
+        ids += sync(connection, outlines, ["lesion_id", "stack_id"], list(_outline_rows(numbered)))
+    of_archives = outlines.c.stack_id.in_(select(stacks.c.id).where(stacks.c.facts.is_not(None)))
+    mark_missing(connection, outlines, of_archives, ids)
 
 
 def _outline_rows(found: Iterable[tuple[int, tuple[Study, Lesion]]]) -> Iterator[dict[str, Any]]:

@@ -29,7 +29,7 @@ def protocol_key(stack: Stack) -> str:
 
 def _stack_keys(stack: Stack) -> Iterator[str]:
     yield digest("series", stack.series_uid, stack.acquisition)
-    if not stack.facts["shares_series"]:
+    if not stack.shares_series:
         yield digest("series", stack.series_uid, None)
 
 
@@ -104,5 +104,5 @@ def name_phases(connection: Connection, catalogue: list[Study]) -> dict[str, Pha
             elif phase := rules.get(key):
                 stack.phase, stack.evidence = phase, "the phase sheet's row for the protocol"
             else:
-                stack.phase, stack.evidence = Phase(stack.facts["phase"]), stack.facts["evidence"]
+                stack.phase, stack.evidence = stack.by_headers
     return rules

@@ -1,6 +1,6 @@
 """From surveyed mask files to lesions' regions on stacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -20,7 +20,7 @@ from workers.imaging.roles import Role, role_of
 from workers.imaging.segments import References, lesions_among, named, unclear
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Surveyed:
     """A segment as its survey found it. An organ's region is stored only if a table names it."""
 
@@ -31,7 +31,7 @@ class Surveyed:
     bounds: list[list[float]] = field(default_factory=list)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Drawn:
     """A lesion's region on the stack that it was drawn on. `lesion_id` is the user's, and no `mask` means automatic."""
 
@@ -48,16 +48,16 @@ class Placing:
     outcomes: dict[MaskFile, str] = field(default_factory=dict)
 
 
-def place(masks: list[MaskFile], surveys: dict[int, Any], matcher: Matcher, label: int | None) -> Placing:
+def place(surveyed: Iterable[tuple[MaskFile, Any]], matcher: Matcher, label: int | None) -> Placing:
     """`label` is the parameter file's choice among the values of a label map."""
     result, organs = Placing(), list[Problem]()
-    for mask in masks:
+    for mask, survey in surveyed:
         result.outcomes[mask] = "mask-unread"
         rows: list[Row | None] = [*mask.rows] or [None]
-        for row in rows if mask.job_id in surveys else ():
+        for row in rows if survey else ():
             stack, segments = None, []
             try:
-                if fault := (survey := surveys[mask.job_id]).get("fault"):
+                if fault := survey.get("fault"):
                     raise InputError(*fault)
                 segments = _segments(survey, None if row else matcher.without_ids(mask.path))
                 stack = _stack(mask, row, survey, segments, matcher)

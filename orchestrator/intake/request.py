@@ -107,9 +107,8 @@ class Request:
             return
         stored = remembered(connection, SourceKind.ARCHIVE, SourceKind.MASKS)
         known = {(each.kind, each.path): each for each in (*self.given, *stored)}.values()
-        archives, masks = (
-            [each for each in known if each.kind is kind] for kind in (SourceKind.ARCHIVE, SourceKind.MASKS)
-        )
+        archives = [each for each in known if each.kind is SourceKind.ARCHIVE]
+        masks = [each for each in known if each.kind is SourceKind.MASKS]
         outermost = {min((a for a in archives if a.holds(each)), key=lambda a: len(a.path.parts)) for each in given}
         for source in [each for each in archives if any(outer.holds(each) for outer in outermost)] + masks:
             others = masks if source.kind is SourceKind.ARCHIVE else archives + masks
@@ -136,13 +135,12 @@ class Request:
                 scan.source = remember_source(connection, site, each, self.given_at)
             elif each.kind in SHEETS:
                 remember_source(connection, site, each, self.given_at)
-        sheets, archived = {}, self.of_kind(SourceKind.ARCHIVE)
+        sheets = {}
+        needed = [SourceKind.BOXES, *([SourceKind.MASK_TABLE] if self.of_kind(SourceKind.ARCHIVE) else [])]
         for each in remembered(connection, *SHEETS):
             if (path := site.local(each.path)).exists():
                 sheets[each] = self.sheets.get(replace(each, id=0)) or SHEETS[each.kind](path)
-            elif (
-                each.kind in (SourceKind.BOXES, SourceKind.MASK_TABLE if archived else None) and not self.allow_missing
-            ):
+            elif each.kind in needed and not self.allow_missing:
                 raise probably_unmounted(each, "is gone")
             elif self.allow_missing:
                 forget(connection, each)
