@@ -197,7 +197,7 @@ _CLAIM = (
 )
 
 
-def _attempt(job_id: Any, attempt: Any) -> ColumnElement[bool]:
+def _attempt(job_id: int | ColumnElement[int], attempt: int | ColumnElement[int]) -> ColumnElement[bool]:
     return (jobs.c.id == job_id) & (jobs.c.attempts == attempt) & (jobs.c.state == State.RUNNING)
 
 

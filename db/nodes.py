@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -47,6 +48,10 @@ def complain(engine: Engine, name: str, fault: str) -> None:
     """Show why the node cannot work. That lapses unless it is repeated."""
     with engine.begin() as connection:
         connection.execute(nodes.update().where(nodes.c.name == name).values(fault=fault, fault_at=Now()))
+
+
+def complaints(found: Iterable[Row[Any]]) -> list[str]:
+    return [f"Worker {node.name} hands its jobs back. {node.fault}" for node in found if node.fault]
 
 
 def alive(connection: Connection) -> list[Row[Any]]:

@@ -23,12 +23,12 @@ def outage(error: BaseException) -> str | None:
     else:
         state = getattr(error.orig, "sqlstate", None) or _PASSING[0]
         passing = error.connection_invalidated or (isinstance(error, OperationalError) and state.startswith(_PASSING))
-    return f"The database cannot be used: {first_line(error)}." if passing else None
+    return unusable(error) if passing else None
 
 
-def first_line(error: DBAPIError) -> str:
-    """Later lines may quote a row."""
-    return str(error.orig).partition("\n")[0].rstrip(".")
+def unusable(error: DBAPIError) -> str:
+    first_line = str(error.orig).partition("\n")[0]  # Later ones may quote a row.
+    return f"The database cannot be used: {first_line.rstrip('.')}."
 
 
 def patiently(

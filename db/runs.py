@@ -1,5 +1,6 @@
 """Every change of a run's state. A run is leased like a job, so that a scheduler can carry on one that was killed."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Row, select
@@ -66,6 +67,10 @@ def is_cancelled(connection: Connection, run_id: int) -> bool:
 
 def is_alone(connection: Connection, run_id: int) -> bool:
     return connection.scalar(select(runs.c.id).where(LIVE, runs.c.id != run_id).limit(1)) is None
+
+
+def orphans(connection: Connection, *commands: Command) -> Sequence[Row[Any]]:
+    return connection.execute(runs.select().where(ORPHANED, runs.c.command.in_(commands))).all()
 
 
 def latest(connection: Connection, command: Command, *conditions: Any) -> Row[Any] | None:

@@ -126,7 +126,7 @@ class Dispatcher:
                 raise SetupError("The run was cancelled.")
             workers = [node for node in nodes.alive(connection) if node.role == queue]
         self._sweeper.slots = sum(node.slots for node in workers)
-        notes = {f"Worker {node.name} hands its jobs back. {node.fault}" for node in workers if node.fault}
+        notes = set(nodes.complaints(workers))
         for node in () if self._shared else workers:
             if node.fault and node.name == nodes.own_name(f"run-{queue}"):
                 raise SetupError(

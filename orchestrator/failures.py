@@ -8,5 +8,5 @@ from workers import broker
 
 def service_fault(error: Exception) -> str | None:
     if isinstance(error, DatabaseError) and type(error) in (DatabaseError, OperationalError):
-        return f"The database cannot be used: {outages.first_line(error)}."
+        return outages.unusable(error)
     return outages.outage(error) or broker.outage(error)

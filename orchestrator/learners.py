@@ -91,10 +91,8 @@ def crop_plan(design: Design, extraction_id: int) -> jobs.Plan:
 
 def fetch_weights(site: Site, dispatcher: Dispatcher, name: str, folder: Path | None) -> str:
     """Their artifact. Raises if they cannot be had."""
-    payload, file = (
-        {"backbone": name, "folder": folder and str(folder.absolute())},
-        folder and folder / f"{name}.safetensors",
-    )
+    payload = {"backbone": name, "folder": folder and str(folder.absolute())}
+    file = folder and folder / f"{name}.safetensors"
     plan = jobs.Plan(digest("weights", payload, file and file.exists() and fingerprints.stamp(file)), payload)
     ((job_id, weights),) = dispatcher.work("weights", "Fetching weights", [plan], insist=True).items()
     if weights is None:

@@ -54,8 +54,10 @@ def request_for(site: Site, allow_missing: bool) -> tuple[Request, list[str]]:
     given, notes = [], []
     with site.engine.begin() as connection:
         for source in remembered(connection, *SourceKind):
-            if source.kind is SourceKind.MANIFEST and (_is_replaced(connection, source) or not _is_there(site, source)):
-                if not allow_missing and not _is_replaced(connection, source):
+            is_manifest = source.kind is SourceKind.MANIFEST
+            replaced = is_manifest and _is_replaced(connection, source)
+            if replaced or (is_manifest and not _is_there(site, source)):
+                if not (replaced or allow_missing):
                     raise probably_unmounted(source, "or its images cannot be seen")
                 forget(connection, source)
                 continue

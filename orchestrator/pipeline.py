@@ -133,12 +133,8 @@ class Pipeline:
             self._match(cohort)  # At once, since a network's training may come next.
 
     def review(self) -> Cohort:
-        """Bring the current predictions and the counts of corrected labels up to date."""
         with exclusive(self.site.engine) as connection:
-            match_detector(connection)
-            match_champions(connection, cohort := load_cohort(connection))
-            count_corrections(connection, cohort)
-        return cohort
+            return review(connection)
 
     def _learner(self, kind: ModelKind) -> Learner:
         return LSR() if kind is ModelKind.LSR else CNN(self.settings, self.site, self.dispatcher)
@@ -158,6 +154,15 @@ class Pipeline:
     def cohort(self) -> Cohort:
         with self.site.engine.connect() as connection:
             return load_cohort(connection)
+
+
+def review(connection: Connection) -> Cohort:
+    """Bring the current predictions and the counts of corrected labels up to date, under the planners' lock."""
+    cohort = load_cohort(connection)
+    match_detector(connection)
+    match_champions(connection, cohort)
+    count_corrections(connection, cohort)
+    return cohort
 
 
 @contextmanager

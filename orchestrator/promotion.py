@@ -79,13 +79,10 @@ def on_lesions(site: Site, dispatcher: Dispatcher, learner: Learner, cohort: Coh
     """An LSR's scores are a few sums, and a network's are jobs."""
     members = cohort.labelled(Split.VALIDATION, phases := rivals[0].phases.split("+"))
     if learner.kind is ModelKind.LSR and members:
-        ids, scored = (
-            [x.id for x in members],
-            score(site, [r.id for r in rivals], [x.vectors_in(phases) for x in members]),
-        )
-        return Evidence.of(
-            members, {key: dict(zip(ids, own.probabilities, strict=True)) for key, own in scored.items()}
-        )
+        ids = [x.id for x in members]
+        scored = score(site, [row.id for row in rivals], [x.vectors_in(phases) for x in members])
+        by_model = {key: dict(zip(ids, own.probabilities, strict=True)) for key, own in scored.items()}
+        return Evidence.of(members, by_model)
     make_predictions(site, dispatcher, learner, {row.id: members for row in rivals})
     with site.engine.connect() as connection:
         return Evidence.of(members, {row.id: stored_scores(connection, row, members) for row in rivals})

@@ -1,6 +1,7 @@
 """A whole run, from the sources to the report: as `run` gives it, as a night, or as a scheduler carries it on."""
 
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,13 @@ from orchestrator.summary import summarise
 from orchestrator.workspace import open_site
 from workers.errors import InputError
 from workers.radiomics.recipe import Recipe
+
+
+class Training(Enum):
+    NONE = auto()
+    FIRST = auto()
+    """Only what has no champion."""
+    CHALLENGERS = auto()
 
 
 def run(settings: Settings, request: Request) -> None:
@@ -74,13 +82,13 @@ def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
     only, notes = pipeline.extract(request, recipe), []
     if only is not None:
         notes.append("Another run is still at a larger backlog, so training is left to it.")
-    skipped = _learn(pipeline, pipeline.kinds(), challenge=False if only is None else None, only=only)
+    skipped = _learn(pipeline, pipeline.kinds(), Training.FIRST if only is None else Training.NONE, only)
     _conclude(pipeline, notes + [text for text, _ in skipped])
     with pipeline.site.engine.begin() as connection:
         if not _gave_something(connection, request.source):
             raise SetupError("Nothing in the source was usable. `hepaflow export problems` (or files) says why.")
-        for earlier in connection.execute(tables.runs.select().where(runs.ORPHANED)).all():
-            if earlier.command == Command.RUN and request_of(earlier).source == request.source:
+        for earlier in runs.orphans(connection, Command.RUN):
+            if request_of(earlier).source == request.source:
                 runs.end(connection, earlier.id, State.DONE, "")
 
 
@@ -91,19 +99,20 @@ def _night(pipeline: Pipeline, allow_missing: bool) -> None:
         update_by_id(connection, tables.runs, {pipeline.dispatcher.run_id: {"orders": orders}})
         served = {row.kind for row in champions(connection)}
     pipeline = replace(pipeline, settings=settings)
+    pipeline.site.store.remove_abandoned()
     request, notes = nights.request_for(pipeline.site, allow_missing)
     if not request.given:
         raise SetupError("The workspace remembers no source. Give it one with `hepaflow run`.")
     pipeline.take(request, recipe)
     pipeline.extract(request, recipe)
-    skipped = _learn(pipeline, kinds := pipeline.kinds(), challenge=True)
+    skipped = _learn(pipeline, kinds := pipeline.kinds(), Training.CHALLENGERS)
     for kind in sorted(served - set(kinds) if settings.models is None else ()):
         notes.append(f"The {kind} was neither retrained nor applied, since no GPU is present. Set `models` to insist.")
     summary = _conclude(pipeline, notes + [text for text, _ in skipped])
     with pipeline.site.engine.begin() as connection:
         faults = [text for text, code in skipped if code != "too-few-patients"]
-        for earlier in connection.execute(tables.runs.select().where(runs.ORPHANED)).all():
-            if earlier.command == Command.NIGHTLY and earlier.id < pipeline.dispatcher.run_id:
+        for earlier in runs.orphans(connection, Command.NIGHTLY):
+            if earlier.id < pipeline.dispatcher.run_id:
                 runs.end(connection, earlier.id, State.CANCELLED, "It was interrupted, and a later night did its work.")
         faults += nights.failures(connection, pipeline.dispatcher.started_at)
         runs.end(
@@ -126,23 +135,21 @@ def _after_review(pipeline: Pipeline, retrain: bool) -> None:
     pipeline = replace(pipeline, settings=settings)
     pipeline.take(request, recipe, rescan=False)
     pipeline.extract(request, recipe)
-    kinds = pipeline.kinds()
-    skipped = _learn(pipeline, [kind for kind in kinds if kind is ModelKind.LSR], challenge=retrain)
-    skipped += _learn(pipeline, [kind for kind in kinds if kind is not ModelKind.LSR], challenge=None)
+    kinds, training = pipeline.kinds(), Training.CHALLENGERS if retrain else Training.FIRST
+    skipped = _learn(pipeline, [kind for kind in kinds if kind is ModelKind.LSR], training)
+    skipped += _learn(pipeline, [kind for kind in kinds if kind is not ModelKind.LSR], Training.NONE)
     _conclude(pipeline, [text for text, _ in skipped])
 
 
 def _learn(
-    pipeline: Pipeline, kinds: list[ModelKind], challenge: bool | None, only: set[int] | None = None
+    pipeline: Pipeline, kinds: list[ModelKind], training: Training, only: set[int] | None = None
 ) -> list[tuple[str, str]]:
-    """Returns a note and a code for each step that had to be skipped. A champion predicts even if training was.
-
-    With `challenge` None, nothing is trained.
-    """
+    """Returns a note and a code for each step that had to be skipped. A champion predicts even if training was."""
     skipped = {}
     for kind in kinds:
-        steps: list[partial[Any]] = [partial(pipeline.train, kind, challenge)] if challenge is not None else []
-        for step in *steps, partial(pipeline.predict, kind, only):
+        train = partial(pipeline.train, kind, challenge=training is Training.CHALLENGERS)
+        predict = partial(pipeline.predict, kind, only)
+        for step in (predict,) if training is Training.NONE else (train, predict):
             try:
                 step()
             except InputError as error:

@@ -67,12 +67,9 @@ def load_scans(connection: Connection, study_id: int | None = None) -> list[Scan
     for row in connection.execute(query.order_by(patients.c.key, studies.c.key)):
         stack_id = None if row.pictures else row.stack_id or venous.get(row.id)
         if row.pictures or stack_id in contents:
-            inputs, unmarked = (
-                digest(row.pictures or contents[stack_id]),
-                {"slices": {}, "regions": [], "complete": False},
-            )
+            inputs = digest(row.pictures or contents[stack_id])
             known = row.id, row.patient_id, number_of(row.key), row.split, corrected.get(row.id, row.value)
-            marks: Any = row.marks or unmarked
+            marks: Any = row.marks or {"slices": {}, "regions": [], "complete": False}
             scans.append(
                 Scan(*known, row.clinical or {}, inputs, stack_id, row.pictures or [], marks, bool(row.has_ducts))
             )

@@ -110,7 +110,7 @@ def _warnings(connection: Connection, alive: list[Any], queues: dict[str, int]) 
     for queue in sorted(queues.keys() - roles):
         remedy = f"Start `hepaflow worker {queue}`, or on one machine run the same command again."
         yield f"The {queue} queue has {counted(queues[queue], 'job')} and no worker. {remedy}"
-    yield from (f"Worker {node.name} hands its jobs back. {node.fault}" for node in alive if node.fault)
+    yield from nodes.complaints(alive)
     left = select(tables.runs.c.id).where(
         runs.ORPHANED, tables.runs.c.command != Command.OTHER, tables.runs.c.owner.is_not(None)
     )

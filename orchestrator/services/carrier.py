@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
-from db import runs, tables
+from db import runs
 from db.words import Command, State
 from orchestrator.progress import say
 from orchestrator.services import processes
@@ -26,9 +26,7 @@ class Carrier:
                     say(f"Run {run_id} {processes.ending(status)}.")
                     runs.crashed(connection, run_id)
                 del self._carried[run_id]
-        for run in connection.execute(
-            tables.runs.select().where(runs.ORPHANED, tables.runs.c.command.in_(commands))
-        ).all():
+        for run in runs.orphans(connection, *commands):
             if run.command == Command.OTHER:
                 runs.end(connection, run.id, State.FAILED, "It was interrupted.")
             elif run.command == Command.REVIEW and runs.latest(connection, Command.REVIEW, runs.LIVE):

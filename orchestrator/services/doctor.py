@@ -13,7 +13,8 @@ from sqlalchemy.exc import DBAPIError
 
 from db import nodes, schema, tables
 from db.errors import NodeError, SetupError
-from db.outages import first_line
+from db.outages import unusable
+from db.rows import setting
 from db.site import Site
 from db.words import SourceKind
 from orchestrator.intake.sources import remembered
@@ -64,10 +65,10 @@ class Doctor:
             yield Finding(NOTE, "None is set, so `hepaflow run` does the work itself.")
             return
         with self._site.engine.connect() as connection:
-            installation = connection.execute(select(tables.settings.c.value).filter_by(name="installation")).scalar()
-        broker = Broker(url, str(installation)) if installation else None
-        if broker is None:
+            installation = setting(connection, "installation")
+        if installation is None:
             raise SetupError("No installation is founded yet. Start the scheduler or a run first.")
+        broker = Broker(url, installation)
         yield Finding(OK, ", ".join(f"{sum(broker.lengths(name).values()):,} on {name}" for name in NAMES) + ".")
 
     def store(self) -> Iterator[Finding]:
@@ -147,7 +148,7 @@ def examine(settings: Settings, checks: Sequence[str]) -> bool:
         try:
             findings = list(getattr(doctor, check)())
         except DBAPIError as error:
-            findings = [Finding(FAIL, f"The database cannot be used: {first_line(error)}.")]
+            findings = [Finding(FAIL, unusable(error))]
         except (SetupError, OSError) as error:
             findings = [Finding(FAIL, str(error))]
         for verdict, text in findings:

@@ -101,10 +101,8 @@ def _private_redis(settings: Settings, installation: str) -> Iterator[Service]:
     except OSError:
         port = _free_port(0)
     lines = "bind 127.0.0.1", f"port {port}", f"requirepass {password}", 'save ""', "loglevel warning"
-    redis, url = (
-        Service("Redis", ["redis-server", "-"], "\n".join(lines).encode()),
-        f"redis://:{password}@127.0.0.1:{port}/0",
-    )
+    redis = Service("Redis", ["redis-server", "-"], "\n".join(lines).encode())
+    url = f"redis://:{password}@127.0.0.1:{port}/0"
     try:
         redis.tend()
         _wait_for(url, installation)

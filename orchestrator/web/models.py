@@ -15,8 +15,7 @@ from db.standings import Decider
 from db.tables import decisions, models
 from db.words import Command, Standing, State
 from orchestrator.cohort import load_cohort
-from orchestrator.detection import match_detector
-from orchestrator.prediction import match_champions
+from orchestrator.pipeline import review
 from orchestrator.report import write_report
 from orchestrator.web.rendering import Id, OwnSite, page_and_api, render
 from orchestrator.web.review import Who
@@ -51,8 +50,7 @@ def _decide(site: Site, who: str, decision: Callable[[Decider], object]) -> Resp
     with exclusive(site.engine) as connection:
         decision(Decider(connection, run_id := runs.begin(connection, Command.OTHER, {}, None), who))
         runs.end(connection, run_id, State.DONE, "")
-        match_champions(connection, load_cohort(connection))
-        match_detector(connection)
+        review(connection)
         runs.ask_for_review(connection, retrain=False)
     return RedirectResponse("/models", 303)
 

@@ -16,7 +16,7 @@ router = APIRouter()
 _PROMPT_SECONDS = 0.1
 
 
-class Standing:
+class Tally:
     """`status`, counted anew for each visit. Where that takes long, the visit gets the count before, with its time."""
 
     def __init__(self, site: Site) -> None:
@@ -42,4 +42,4 @@ class Standing:
 def overview(request: Request) -> Response:
     settings = request.app.state.settings
     flower = settings.flower_url or listening.address(settings, "flower")
-    return render(request, "overview.html", request.app.state.standing.facts() | {"flower": flower})
+    return render(request, "overview.html", request.app.state.tally.facts() | {"flower": flower})

@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -53,16 +53,10 @@ class _Wanted:
     """Two are the same if they would look the same."""
 
     key: str
-    site: Site
-    stack_id: int
-    outlines: list[Any]
-    detections: list[Any]
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Wanted) and self.key == other.key
+    site: Site = field(compare=False)
+    stack_id: int = field(compare=False)
+    outlines: list[Any] = field(compare=False)
+    detections: list[Any] = field(compare=False)
 
 
 def detections(connection: Connection, study_id: int) -> list[Any]:
@@ -76,9 +70,8 @@ def scene_of(site: Site, stack_id: int) -> Scene:
     query = query.add_columns(*features.c["recipe_id", "carried"]).join_from(outlines, lesions)
     query = query.outerjoin(features, features.c.job_id == outlines.c.job_id)
     with site.engine.connect() as connection:
-        if (
-            stack := connection.execute(select(*stacks.c["study_id", "content"]).filter_by(id=stack_id)).first()
-        ) is None:
+        stack = connection.execute(select(*stacks.c["study_id", "content"]).filter_by(id=stack_id)).first()
+        if stack is None:
             raise HTTPException(404, "There is no such stack.")
         own = lesions.c.study_id == stack.study_id, outlines.c.stack_id == stack_id, ~outlines.c.missing
         drawn = list(connection.execute(query.where(*own)))

@@ -39,7 +39,6 @@ def review(request: Request, site: OwnSite) -> Response:
             "protocols": sorted(protocols, key=lambda row: (-row["unnamed"], -row["studies"], row["protocol"])),
             "masks_waiting": connection.scalar(waiting.where(lesions.c.automatic, lesions.c.verdict.is_(None))),
             "changes": [row._asdict() for row in changes],
-            "working": bool(last and last.state == State.RUNNING),
             "failure": last.summary if last and last.state == State.FAILED else None,
         }
     return render(request, "review.html", facts)

@@ -29,7 +29,7 @@ def make_app(settings: Settings, site: Site) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its documentation pages would load scripts from the internet.
     app.state.settings, app.state.site = settings, site
     app.state.logins = Logins(site, settings.web_password or passwords.password(settings.workspace, "web"))
-    app.state.standing = overview.Standing(site)
+    app.state.tally = overview.Tally(site)
     app.middleware("http")(guard.guard)
     for module in guard, overview, worklist, study, pictures, review, models:
         app.include_router(module.router)

@@ -132,10 +132,8 @@ def _lesions(connection: Connection, site: Site, study_id: int) -> list[dict[str
 
 def _drivers(connection: Connection, site: Site, row: Any) -> list[dict[str, Any]]:
     """The features that move the log-odds furthest from those of an average training lesion."""
-    recipe, model = (
-        connection.execute(recipes.select().filter_by(id=row.recipe_id)).one(),
-        LSRModel.from_bytes(site.store.get(row.artifact)),
-    )
+    recipe = connection.execute(recipes.select().filter_by(id=row.recipe_id)).one()
+    model = LSRModel.from_bytes(site.store.get(row.artifact))
     table = load_table(connection, recipe.id, len(recipe.names), [[int(job_id) for job_id in row.inputs.split("+")]])
     (kept,) = model.standardised(table, row.phases.split("+"), recipe.names, recipe.digest)
     return [

@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection, Select, func, or_, select
 
 from db.queries import PATIENT, STUDY, champions
-from db.tables import findings, lesions, outlines, patients, predictions, problems, splits, studies
+from db.tables import findings, lesions, outlines, patients, problems, splits, studies
 from db.words import ModelKind, Split
+from orchestrator.results import subject_and_score, table_of
 from orchestrator.web.rendering import OwnSite, page_and_api, render
 
 router = APIRouter()
@@ -30,13 +31,12 @@ class Choice(BaseModel):
 def _scores(kind: ModelKind, serving: list[Any]) -> Select[Any]:
     """A row for each current prediction of that kind."""
     ids = [model.id for model in serving if model.kind == kind]
-    if kind is ModelKind.DETECTOR:
-        query, table = select(findings.c.study_id, findings.c.share.label("score")), findings
+    table = table_of(kind)
+    subject, score = subject_and_score(table)
+    if table is findings:
+        query = select(subject, score.label("score"))
     else:
-        query, table = (
-            select(lesions.c.study_id, predictions.c.probability.label("score")).join(predictions),
-            predictions,
-        )
+        query = select(lesions.c.study_id, score.label("score")).join(table)
     return query.add_columns(*table.c["call", "flags", "model_id"]).where(table.c.current, table.c.model_id.in_(ids))
 
 
