@@ -13,7 +13,7 @@ from orchestrator.phantoms import ct_slices
 from tests.users import Hepaflow, small_case, write_table
 from workers.imaging.geometry import Grid
 
-SIZES = 400, 4000
+SIZES = 2000, 20_000
 _STAND_IN = "1000000"
 
 
@@ -39,6 +39,11 @@ def write_archive(folder, count):
     return labels
 
 
+def corrected(labels, seed):
+    flips = np.random.default_rng(seed).random(len(labels)) < 0.02
+    return [x | {"diagnosis": 1 - x["diagnosis"]} if flip else x for x, flip in zip(labels, flips, strict=True)]
+
+
 def measure(count):
     with tempfile.TemporaryDirectory() as name, Hepaflow(Path(name, "workspace"), slots=2) as hepaflow:
         labels = write_archive(folder := Path(name), count)
@@ -47,24 +52,20 @@ def measure(count):
         yield "`run`", watched(hepaflow, *run)
         assert hepaflow.status()["counts"]["predicted"] == count
         yield "`run`, unchanged", watched(hepaflow, *run)
-        flips = np.random.default_rng(0).random(count) < 0.02
-        write_table(
-            folder / "labels.csv",
-            [x | {"diagnosis": 1 - x["diagnosis"]} if flip else x for x, flip in zip(labels, flips, strict=True)],
-        )
+        write_table(folder / "labels.csv", corrected(labels, seed=0))
         yield "`nightly`, after labels changed", watched(hepaflow, "nightly")
-        lines = (
-            "--help",
-            "status",
-            "doctor store sources",
-            "predict",
-            "report",
-            "models list",
-            "compare --only features",
-        )
+        write_table(folder / "labels.csv", corrected(labels, seed=1))
+        hepaflow(*run)
+        lines = "train lsr", "predict", "report", "compare --only features"
+        lines += "status", "doctor store sources", "models list", "jobs list", "jobs retry", "users add ada", "--help"
         for line in lines:
             yield f"`{line}`", watched(hepaflow, *line.split())
+        versions = (each for each in hepaflow.export("models") if each["phases"] == "arterial+venous")
+        other = next(each["version"] for each in versions if each["standing"] != "champion")
+        yield "`models promote`", watched(hepaflow, "models", "promote", other, "--force")
+        yield "`models rollback`", watched(hepaflow, "models", "rollback")
         yield "`models export`", watched(hepaflow, "models", "export", "--out", folder / "model")
+        yield "`models import`", watched(hepaflow, "models", "import", folder / "model", "--workspace", folder / "w")
         yield "`send`, one patient", watched(hepaflow, "send", f"P{_STAND_IN}", "--out", folder / "sent")
         for suffix in "csv", "xlsx", "parquet":
             yield (
