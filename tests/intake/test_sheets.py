@@ -1,8 +1,10 @@
+import gzip
+
 import pytest
 import xlsxwriter
 
 from orchestrator.intake.manifest import COLUMNS
-from orchestrator.intake.sheets import read_sheet
+from orchestrator.intake.sheets import read_sheet, sheet_rows
 from workers.errors import InputError
 
 CLEAN = "patient_id,image,mask\n007,é.nii,a b.nii\nP10,c.nii,d.nii\n"
@@ -37,7 +39,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text, encodin
 
 def test_excel(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "m.xlsx") as book:
-        book.add_worksheet().write(0, 0, "Notes")
+        book.add_worksheet().write("XFD1048576", "A stray note")
         sheet = book.add_worksheet()
         for number, line in enumerate(["A title", *CLEAN.splitlines()]):
             sheet.write_row(2 * number, 1, line.split(","))
@@ -48,9 +50,23 @@ def test_a_merged_cell_fills_its_rows(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "m.xlsx") as book:
         sheet = book.add_worksheet()
         for number, line in enumerate(CLEAN.splitlines()):
-            sheet.write_row(number, 0, line.split(","))
-        sheet.merge_range("A2:A3", "P1")
-    assert [row["patient_id"] for row in read(tmp_path / "m.xlsx")] == ["P1", "P1"]
+            sheet.write_row(number + 2, 1, line.split(","))
+        sheet.merge_range("B4:B5", "P1")
+        sheet.write_row("C6", ["e.nii", "f.nii"])
+    found = [(row.place[-1], row["patient_id"]) for row in read_sheet(tmp_path / "m.xlsx", COLUMNS)]
+    assert found == [("4", "P1"), ("5", "P1"), ("6", "")]
+
+
+def test_a_table_past_a_limit_is_refused_before_it_is_read(tmp_path):
+    (tmp_path / "long.csv").write_bytes(b"image,mask\n" + b"a,b\n" * 5_000_001)
+    (tmp_path / "packed.csv.gz").write_bytes(gzip.compress(bytes(1 << 20)) * 1025)
+    with xlsxwriter.Workbook(tmp_path / "stray.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["image", "mask"])
+        sheet.write("XFD1048576", "x")
+    for name, cause in ("long.csv", "5,000,000 rows"), ("packed.csv.gz", "unpacks to"), ("stray.xlsx", "stray cell"):
+        with pytest.raises(InputError, match=cause):
+            next(sheet_rows(tmp_path / name, COLUMNS))
 
 
 @pytest.mark.parametrize(
