@@ -17,6 +17,7 @@ from db.rows import set_setting, setting
 from db.site import Site, mirror_of
 from db.tables import jobs, outlines, problems
 from db.words import Command, SourceKind, State
+from orchestrator.intake.copies import COPIED
 from orchestrator.intake.pacs import remembered_queries
 from orchestrator.intake.request import Request
 from orchestrator.intake.sources import Source, forget, probably_unmounted, remembered
@@ -62,8 +63,11 @@ def request_for(site: Site, allow_missing: bool) -> tuple[Request, list[str]]:
                 forget(connection, source)
                 continue
             given.append(source)
-            if source.kind in (SourceKind.LABELS, SourceKind.PHASES) and not site.local(source.path).exists():
-                notes.append(f"A sheet of {source.kind} is gone, and what it said is kept. `hepaflow doctor` names it.")
+            if source.kind in COPIED and not allow_missing and not site.local(source.path).exists():
+                notes.append(
+                    f"A sheet of {source.kind} is gone, and what it said is kept. `hepaflow doctor` names it, "
+                    "and `hepaflow nightly --allow-missing` stops looking for it."
+                )
         queries = [each for each in remembered_queries(connection) if mirror_of(each.url) in [s.path for s in given]]
     return Request(given, {}, allow_missing, 0, queries), notes
 

@@ -60,8 +60,9 @@ def digits(text: str) -> str:
 
 
 def answer(row: Row, task: Task, own_words: Mapping[str, bool]) -> bool | None:
-    """None for an empty cell. `own_words` are the user's diagnoses."""
-    words = _ANSWERS[task] | ({plain(word): value for word, value in own_words.items()} if task is Task.HCC else {})
+    """None for an empty cell, and for "unknown". `own_words` are the user's diagnoses."""
+    own = {plain(word): value for word, value in own_words.items()} if task is Task.HCC else {}
+    words: dict[str, bool | None] = {"unknown": None, **_ANSWERS[task], **own}
     remedy = "Correct it, or map it under [labels] in hepaflow.toml." if task is Task.HCC else "Write yes or no."
     return _meaning(row, COLUMN_OF[task], words, remedy)
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from itertools import pairwise
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, tuple_
 
 from db.problems import Problem
 from db.queries import LIVE_OUTLINES, TRUSTED
@@ -82,7 +82,8 @@ class _Studies:
                 return InputError(
                     "zeros-lost", reason, "A spreadsheet may have dropped leading zeros: format ids as text."
                 )
-        return InputError("label-unmatched", "The row matches no study.", "Compare it with `hepaflow export stacks`.")
+        ids = " and ".join(f'{column} "{row[column]}"' for column in given)
+        return InputError("label-unmatched", f"No study has {ids}.", "Compare it with `hepaflow export stacks`.")
 
 
 def store_sheets(connection: Connection, sheets: list[list[Row]], words: Mapping[str, bool], days: int) -> Labelling:
@@ -110,7 +111,8 @@ def store_sheets(connection: Connection, sheets: list[list[Row]], words: Mapping
                     else:
                         statements.append(Statement(row, study.owner, study.id, row["lesion_id"], _origin(row)))
             except InputError as error:
-                result.problems.append(Problem.of(row.place, error))
+                if not row.is_copy:
+                    result.problems.append(Problem.of(row.place, error))
         _withdraw(connection, rows, statements, drawn)
         store_clinical(connection, statements)
         labelling = store_statements(connection, statements, words)
@@ -147,6 +149,19 @@ def _still_standing(sheets: list[list[Row]]) -> list[list[Row]]:
                 kept.append(replace(row, cells=row.cells | {cells.COLUMN_OF[task]: "" for _, task in replaced}))
         standing.append(kept)
     return standing[::-1]
+
+
+def withdraw_emptied(connection: Connection, before: list[Row], now: list[Row]) -> None:
+    """Emptying a cell takes its label back. Leaving out its row or its column does not."""
+    answered = {(*answer, row["date"]) for row in before for answer in _answers(row)}
+    emptied = {
+        (_origin(row), task)
+        for row in now
+        for task, column in cells.COLUMN_OF.items()
+        if row.cells.get(column) == "" and (_origin(row), task, row["date"]) in answered
+    }
+    for batch in batches(emptied):
+        connection.execute(labels.delete().where(tuple_(labels.c.origin, labels.c.task).in_(batch)))
 
 
 def _withdraw(connection: Connection, rows: list[Row], statements: list[Statement], drawn: dict[int, set[str]]) -> None:

@@ -40,12 +40,12 @@ def store_statements(connection: Connection, statements: list[Statement], words:
     unplaced = _store_splits(connection, statements, result.problems)
     said: dict[tuple[int, str, Task], list[tuple[Statement, bool | None]]] = defaultdict(list)
     for statement in statements:
-        for task in Task:
+        for task, column in cells.COLUMN_OF.items():
+            if not statement.row[column]:
+                continue
             try:
-                if (value := cells.answer(statement.row, task, words)) is None:
-                    continue
-                column = cells.COLUMN_OF[task]
-                result.readings[column, cells.plain(statement.row[column]), value] += 1
+                if (value := cells.answer(statement.row, task, words)) is not None:
+                    result.readings[column, cells.plain(statement.row[column]), value] += 1
             except InputError as error:
                 value = None
                 result.problems.append(Problem.of(statement.row.place, error, study_id=statement.study_id))

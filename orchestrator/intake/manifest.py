@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, tuple_
 
 from db import tables
 from db.connection import exclusive
 from db.problems import Problem, replace_problems
 from db.rows import batches, digest, mark_missing, sync, update_by_id
 from db.site import Site
+from db.words import Task
 from orchestrator.intake import cells
 from orchestrator.intake.contents import contents
 from orchestrator.intake.labelling import Labelling, Statement, store_statements
@@ -137,6 +138,7 @@ def take_manifest(site: Site, source: Source, given_at: float | None, words: Map
         mark_missing(connection, tables.stacks, tables.stacks.c.source_id == source_id, stack_ids)
         mark_missing(connection, tables.outlines, tables.outlines.c.source_id == source_id, outline_ids)
         _yield_to(connection, source_id, named)
+        _withdraw_emptied(connection, source_id, statements)
         labelling = store_statements(connection, statements, words)
         replace_problems(connection, f"source {source_id}", problems + labelling.problems)
     return labelling
@@ -173,6 +175,16 @@ def _store_outlines(
         for (e, _, lesion_id, _, mask), stack_id in zip(usable, stack_ids, strict=True)
     ]
     return stack_ids, sync(connection, tables.outlines, ["lesion_id", "stack_id"], rows)
+
+
+def _withdraw_emptied(connection: Connection, source_id: int, statements: list[Statement]) -> None:
+    """Remove this manifest's labels where a cell is empty. Another row of the same lesion stores its own again."""
+    labels = tables.labels
+    for task, column in cells.COLUMN_OF.items():
+        own = labels.delete().filter_by(origin=str(source_id), task=task)
+        empty = (each for each in statements if each.row.cells.get(column) == "")
+        for batch in batches({(each.study_id, each.lesion_code if task is Task.HCC else "") for each in empty}):
+            connection.execute(own.where(tuple_(labels.c.study_id, labels.c.lesion_code).in_(batch)))
 
 
 def _yield_to(connection: Connection, source_id: int, lesion_ids: set[int]) -> None:

@@ -55,7 +55,7 @@ def store_rules(connection: Connection, sheets: Iterable[list[Row]], catalogue: 
                 continue
             rules[key] = next(iter(phases)) if len(phases) == 1 else Phase.UNKNOWN
             problems[key] = [disagreement("phase", same, row) for row in same] if len(phases) > 1 else []
-            if key not in known:
+            if key not in known and not same[0].is_copy:
                 problems[key].append(_unmatched(same[0], same[0]["series_uid"] in series))
     sync(connection, phase_rules, ["key"], [{"key": key, "phase": phase} for key, phase in rules.items()])
     return [problem for found in problems.values() for problem in found]

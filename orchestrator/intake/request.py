@@ -14,11 +14,14 @@ from db.tables import stacks
 from db.words import SourceKind
 from orchestrator.intake import label_sheets, mask_files, phase_rules
 from orchestrator.intake.box_files import holds_boxes, read_boxes
+from orchestrator.intake.copies import COPIED, copy_of, keep_copy
 from orchestrator.intake.pacs import Query
 from orchestrator.intake.scan import Scan, compare
 from orchestrator.intake.sheets import Row, read_sheet
 from orchestrator.intake.sources import Source, absolute, forget, probably_unmounted, remember_source, remembered
 from orchestrator.progress import say
+
+_NO_TABLES = ".dcm", ".nii", ".nii.gz", ".nrrd", ".mha", ".zip", ".tar", ".tar.gz", ".tgz", ".7z", "dicomdir"
 
 SHEETS: dict[SourceKind, Callable[[Path], list[Row]]] = {
     SourceKind.LABELS: partial(read_sheet, columns=label_sheets.COLUMNS),
@@ -55,6 +58,11 @@ class Request:
         source = mirror_of(source.url) if isinstance(source, Query) else source
         if not source.is_dir() and (masks or phases) and source.exists():
             raise SetupError("--masks and --phases go with an archive. A manifest has columns for them.")
+        if source.is_file() and source.name.lower().endswith(_NO_TABLES):
+            raise SetupError(
+                f"{source.name} is no source. Give a folder of unpacked DICOM files, or a manifest that lists images "
+                "and masks. `hepaflow extract` measures one image."
+            )
         table = SourceKind.BOXES if holds_boxes(source) else SourceKind.MANIFEST
         paths = [
             (SourceKind.ARCHIVE if queries or source.is_dir() else table, source),
@@ -135,16 +143,23 @@ class Request:
                 scan.source = remember_source(connection, site, each, self.given_at)
             elif each.kind in SHEETS:
                 remember_source(connection, site, each, self.given_at)
-        sheets = {}
+        read = {}
         needed = [SourceKind.BOXES, *([SourceKind.MASK_TABLE] if self.of_kind(SourceKind.ARCHIVE) else [])]
         for each in remembered(connection, *SHEETS):
             if (path := site.local(each.path)).exists():
-                sheets[each] = self.sheets.get(replace(each, id=0)) or SHEETS[each.kind](path)
-            elif each.kind in needed and not self.allow_missing:
-                raise probably_unmounted(each, "is gone")
+                read[each] = self.sheets.get(replace(each, id=0)) or SHEETS[each.kind](path)
+                if each.kind in COPIED:
+                    keep_copy(connection, each, read[each])
             elif self.allow_missing:
                 forget(connection, each)
-                sheets[each] = []
-            elif each.kind is not SourceKind.MASK_TABLE:
-                say(f"{each.path} is gone. What it said is kept.")
-        return sheets
+                if each.kind not in COPIED:
+                    read[each] = []
+            elif each.kind in needed:
+                raise probably_unmounted(each, "is gone")
+            elif each.kind in COPIED:
+                say(f"{each.path} is gone. What it said is kept. --allow-missing stops looking for it.")
+        return {
+            each: read[each] if each in read else copy_of(connection, each)
+            for each in remembered(connection, *SHEETS, forgotten=True)
+            if each in read or each.kind in COPIED
+        }

@@ -44,9 +44,11 @@ def remember_source(connection: Connection, site: Site, source: Source, given_at
     return replace(source, id=sync(connection, sources, ["path", "kind"], [row])[0])
 
 
-def remembered(connection: Connection, *kinds: SourceKind, after: float = -1) -> list[Source]:
-    """The one that was given last comes last."""
-    query = sources.select().where(sources.c.kind.in_(kinds), ~sources.c.missing, sources.c.given_at > after)
+def remembered(connection: Connection, *kinds: SourceKind, after: float = -1, forgotten: bool = False) -> list[Source]:
+    """The one that was given last comes last. With `forgotten`, those that were given up are among them."""
+    query = sources.select().where(
+        sources.c.kind.in_(kinds), ~sources.c.missing | forgotten, sources.c.given_at > after
+    )
     query = query.order_by(sources.c.given_at, sources.c.id)
     return [Source(row.id, SourceKind(row.kind), Path(disk_name(row.path))) for row in connection.execute(query)]
 

@@ -36,10 +36,10 @@ def give(hepaflow, indexed, tmp_path):
     """Gives a sheet, and returns each lesion's diagnosis in the order of STUDIES, with the problems of rows."""
     shutil.copytree(indexed / "workspace", hepaflow.workspace)
 
-    def give(text, name="labels.csv"):
+    def give(text, name="labels.csv", given=True):
         if text:
             (tmp_path / name).write_text(text)
-        give.summary = hepaflow("run", indexed / "archive", "--labels", tmp_path / name).stderr
+        give.summary = hepaflow("run", indexed / "archive", *["--labels", tmp_path / name] * given).stderr
         order = {row["study_id"]: row["accession"] for row in hepaflow.export("stacks")}
         lesions = sorted(hepaflow.export("lesions"), key=lambda row: order[row["study_id"]])
         problems = {row["subject"]: row["code"] for row in hepaflow.export("problems") if " row " in row["subject"]}
@@ -68,6 +68,18 @@ def test_corrections_replace_and_omissions_keep(give):
     assert give("patient_id,diagnosis,date\n007,1,20 Jan 2026\nP10,HCC?,\n")[0] == "--11---"
     assert give("patient_id,diagnosis\nP1,0\nP10,ICC\n", "corrected.csv") == ("--100--", {})
     assert give("accession,lesion_id,diagnosis\nA5,second,1\nA5,first,0\nA3,,1\n", "more.csv") == ("--11001", {})
+
+
+def test_a_correction_outlasts_its_sheet_and_an_emptied_cell_takes_a_label_back(give, hepaflow, tmp_path):
+    give("patient_id,diagnosis\nP1,1\nP10,1\n")
+    give("accession,diagnosis,bdtt,Name,notes\nA3,0,no,SECRET,SECRET\nA9,0,,,\n", "corrected.csv")
+    (tmp_path / "corrected.csv").unlink()
+    assert give("patient_id,diagnosis\nP1,1\nP10,\n", given=False) == ("---0---", {})
+    hepaflow("nightly", "--allow-missing")
+    assert give("patient_id,diagnosis\nP1,1\nP10,1\n", given=False) == ("---01--", {})
+    assert "is gone" not in give.summary
+    assert give("patient_id,diagnosis\nP10,unknown\nP1,\n", "last.csv") == ("---0---", {})
+    assert hepaflow.ask("SELECT count(*) FROM settings WHERE value LIKE '%secret%'") == 0
 
 
 def test_excel_with_typed_dates(give, tmp_path):

@@ -1,0 +1,37 @@
+"""A copy of each label and phase sheet, as it was last read.
+
+Later sheets override earlier ones. Without its copy, one that is moved would let those before it speak again.
+"""
+
+from typing import Any
+
+from sqlalchemy import Connection
+
+from db.rows import set_setting, setting
+from db.words import SourceKind
+from orchestrator.intake.clinical import without_identities
+from orchestrator.intake.label_sheets import withdraw_emptied
+from orchestrator.intake.sheets import Row
+from orchestrator.intake.sources import Source
+
+COPIED = SourceKind.LABELS, SourceKind.PHASES
+
+
+def keep_copy(connection: Connection, source: Source, rows: list[Row]) -> None:
+    new = [[row.place, row.cells, without_identities(row)] for row in rows]
+    if new != (old := setting(connection, _name(source))):
+        if source.kind is SourceKind.LABELS:
+            withdraw_emptied(connection, _rows(old), rows)
+        set_setting(connection, _name(source), new)
+
+
+def copy_of(connection: Connection, source: Source) -> list[Row]:
+    return _rows(setting(connection, _name(source)))
+
+
+def _name(source: Source) -> str:
+    return f"sheet {source.id}"
+
+
+def _rows(stored: Any) -> list[Row]:
+    return [Row(place, cells, others, is_copy=True) for place, cells, others in stored or ()]
