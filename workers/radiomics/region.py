@@ -19,6 +19,8 @@ class Region:
     """A neighbour is a fixed offset away in the flat grid, and the padding is level 0, so no kernel checks a bound.
 
     Places count from `lead`, the padding ahead of the first voxel. The work arrays are shared by all bands.
+    `zones` is a ring, indexed by a place's low bits, since a voxel looks back no further than `lead`. `work` spans
+    the grid, since wrapping its index would slow the tightest loop.
     """
 
     def __init__(self, inside: Array) -> None:
@@ -33,7 +35,7 @@ class Region:
         size = depth * plane + 2 * self.lead + BLOCK
         self.levels = np.zeros(size, np.uint16)
         self.work = np.zeros(size, np.uint16)
-        self.zones = np.zeros(size, np.uint32)
+        self.zones = np.zeros(1 << self.lead.bit_length(), np.uint32)
         self.tally = np.zeros(self.places.size + 2, np.int64)
 
 

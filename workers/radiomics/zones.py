@@ -78,6 +78,7 @@ def _zone_features(
     tally: Array,
 ) -> tuple[Array, Array]:  # fmt: skip
     voxels = places.size
+    ring = zones.size - 1
     dependences = np.zeros((top + 1, 27), np.int64)
     parent, sizes = np.empty(voxels + 1, np.uint32), np.empty(voxels + 1, np.uint32)
     level_of = np.empty(voxels + 1, np.uint32)
@@ -91,16 +92,17 @@ def _zone_features(
         _compare(levels, lead + first, signed(places[stretches[s + 1] - 1] - first) + 1, offsets, equal, dependence)
         for v in range(stretches[s], stretches[s + 1]):
             place = places[unsigned(v)]
-            i = unsigned(lead + place)
-            dependences[levels[i], dependence[place - first]] += 1
+            i = unsigned(place & ring)
+            own = levels[unsigned(lead + place)]
+            dependences[own, dependence[place - first]] += 1
             # Offer the voxel a new zone. It takes it by joining itself, when no neighbour is equal.
-            zones[i], parent[n], sizes[n], level_of[n] = n, n, 0, levels[i]
+            zones[i], parent[n], sizes[n], level_of[n] = n, n, 0, own
             todo = signed(joins[equal[place - first]])
-            zone = zones[unsigned(lead + place - back[unsigned(todo & 15)])]
+            zone = zones[unsigned((place - back[unsigned(todo & 15)]) & ring)]
             n = np.uint32(n + (todo == _NONE))
             while todo > 0xFF:
                 todo >>= 4
-                other = zones[unsigned(lead + place - back[unsigned(todo & 15)])]
+                other = zones[unsigned((place - back[unsigned(todo & 15)]) & ring)]
                 if parent[other] != parent[zone]:
                     a, b = _root(parent, zone), _root(parent, other)
                     parent[max(a, b)] = min(a, b)
