@@ -6,7 +6,8 @@ from workers.imaging.files import Source, open_region, open_volume
 from workers.imaging.geometry import Volume
 from workers.imaging.segments import Region
 from workers.radiomics.engine import compute, ensure_compiled
-from workers.radiomics.recipe import Params, Recipe, load_recipe
+from workers.radiomics.parameters import Params
+from workers.radiomics.recipe import Recipe, load_recipe
 
 
 def extract(

@@ -18,7 +18,7 @@ import SimpleITK as sitk
 from workers.errors import InputError
 from workers.imaging.geometry import Volume
 from workers.imaging.masks import Mask
-from workers.radiomics.recipe import Params
+from workers.radiomics.parameters import Params
 
 
 def check_installed() -> None:
