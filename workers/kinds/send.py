@@ -15,6 +15,7 @@ from workers.imaging.geometry import Grid
 from workers.imaging.headers import parsing
 from workers.inputs import region_of, stored_stack
 from workers.kinds.fetch import with_pacs
+from workers.pacs.results import Images, Lesion, Score, Search
 
 
 def run(site: Site, job: Job) -> Store:
@@ -25,7 +26,7 @@ def run(site: Site, job: Job) -> Store:
 
 def documents_of(site: Site, told: dict[str, Any]) -> list[pydicom.Dataset]:
     """`told` is what the planner has found to say."""
-    from workers.pacs.results import Images, Lesion, Score, Search, documents  # highdicom would slow every start.
+    from workers.pacs.documents import documents  # highdicom would slow every start.
 
     @cache
     def opened(stack_id: int) -> tuple[Images, Grid]:
@@ -39,16 +40,20 @@ def documents_of(site: Site, told: dict[str, Any]) -> list[pydicom.Dataset]:
             }
         return Images([read[path] for path in paths], list(frames)), Grid.from_json(stack.location["grid"])
 
-    lesions, search = [], told["search"]
+    lesions = []
     for each in told["lesions"]:
         with site.engine.connect() as connection:
             outline = connection.execute(outlines.select().filter_by(id=each["outline"])).one()
         images, grid = opened(outline.stack_id)
         if outline.content != each["content"]:
             raise InputError("results-changed", "A mask changed while its results waited.", "Send again.")
-        mask, scores = region_of(site, outline, None, None).on(grid), [Score(**own) for own in each["scores"]]
+        mask = region_of(site, outline, None, None).on(grid)
+        scores = [Score(**own) for own in each["scores"]]
         lesions.append(Lesion(each["key"], each["name"], each["automatic"], images, mask, scores))
-    search = search and Search(opened(search["stack"])[0], Score(**search["score"]), search["ducts"])
+    search = None
+    if searched := told["search"]:
+        images, _ = opened(searched["stack"])
+        search = Search(images, Score(**searched["score"]), searched["ducts"])
     try:
         with parsing():
             return documents(told["key"], datetime.fromtimestamp(told["made_at"]), lesions, search)
