@@ -5,15 +5,13 @@ import io
 import numpy as np
 import SimpleITK as sitk
 
-from workers.errors import InputError
 from workers.imaging.geometry import Array, Grid, Volume
+from workers.imaging.hounsfield import AIR, not_finite
 from workers.imaging.segments import Region
 
 MARGIN = 3.0
 """In millimetres on every side."""
 PICTURE, CUBE = 224, 64
-
-_AIR = -1024
 
 
 def crop(volume: Volume, region: Region, cube: bool) -> Array:
@@ -33,9 +31,9 @@ def crop(volume: Volume, region: Region, cube: bool) -> Array:
     first = grid.points(centre - (np.array(shape) - 1) / 2 * spacing / grid.spacing)
     target = Grid(shape, spacing, tuple(first.tolist()), grid.direction)
     box = grid.box_around(target.corners())
-    samples = target.resampled(grid.crop(box).image(volume.read(box).astype(np.float32)), sitk.sitkLinear, _AIR)
+    samples = target.resampled(grid.crop(box).image(volume.read(box).astype(np.float32)), sitk.sitkLinear, AIR)
     if not np.isfinite(samples).all():
-        raise InputError("image-not-finite", "The image has NaN or infinite values near the lesion.", "Repair it.")
+        raise not_finite()
     return np.rint(samples).clip(-32768, 32767).astype(np.int16)
 
 

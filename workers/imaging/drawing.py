@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from workers.imaging.geometry import Volume
+from workers.imaging.hounsfield import greys
 from workers.imaging.masks import Mask
 
 _SIDE = 512
@@ -22,11 +23,11 @@ def draw_slice(
     boxes: Sequence[Sequence[float]],
 ) -> Image.Image:
     """With square pixels. A box is (x0, y0, x1, y1, confidence), in the slice's own pixels."""
-    grid, (low, high) = volume.grid, window
-    plane = np.nan_to_num(volume.read((slice(z, z + 1), *grid.box[1:]))[0].astype(np.float32), nan=low)
+    grid = volume.grid
+    plane = np.nan_to_num(volume.read((slice(z, z + 1), *grid.box[1:]))[0].astype(np.float32), nan=window[0])
     extent = np.multiply(grid.shape[1:], grid.spacing[1:])
     height, width = np.rint(extent * _SIDE / extent.max()).clip(1).astype(int).tolist()
-    grey = Image.fromarray(np.rint((plane.clip(low, high) - low) * (255 / (high - low))).astype(np.uint8))
+    grey = Image.fromarray(greys(plane, window))
     pixels = np.array(grey.resize((width, height), Image.Resampling.BILINEAR).convert("RGB"))
     for mask, colour in masks:
         if 0 <= z - mask.corner[0] < len(mask.inside):

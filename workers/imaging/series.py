@@ -13,10 +13,9 @@ from workers import fingerprints
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Box, Grid, Volume
 from workers.imaging.headers import read_header
+from workers.imaging.hounsfield import AIR
 from workers.imaging.pixels import decode
 from workers.imaging.stacks import LEAST_SLICES, Slice, Stack, sort_series
-
-_AIR = -1024
 
 
 def describe(stack: Stack, grid: Grid) -> dict[str, Any]:
@@ -44,8 +43,8 @@ def volume_of(description: dict[str, Any], root: Path) -> Volume:
         for plane, z in zip(out, range(box[0].start, box[0].stop), strict=True):
             pixels, (_, _, slope, intercept) = stored(z)[box[1:]], slices[z]
             np.add(pixels if slope == 1 else pixels * slope, out.dtype.type(intercept), out=plane, casting="unsafe")
-            if padding is not None and padding * slope + intercept < _AIR:
-                plane[pixels == padding] = _AIR
+            if padding is not None and padding * slope + intercept < AIR:
+                plane[pixels == padding] = AIR
         return out
 
     return Volume(grid, read)

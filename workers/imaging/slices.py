@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Box, Volume, bounding_box, grown
+from workers.imaging.hounsfield import greys
 from workers.limits import check_voxels
 
 REGION_LENGTH = 200.0
@@ -44,9 +45,7 @@ def slices_of(volume: Volume, window: Sequence[float], marked: Iterable[int]) ->
         raise InputError("no-liver-region", "The scan does not reach below the lung bases.", "Check its phase.")
     needed = [*chosen, *marked]
     box = _around(np.array(outlines), slice(min(needed), max(needed) + 1), grid.shape)
-    low, high = window
-    pixels = np.rint((volume.read(box).clip(low, high) - low) * np.float32(255 / (high - low))).astype(np.uint8)
-    return Slices(pixels, box, range(min(chosen), max(chosen) + 1))
+    return Slices(greys(volume.read(box), window), box, range(min(chosen), max(chosen) + 1))
 
 
 def picture_size(path: Path) -> tuple[int, int]:

@@ -1,10 +1,8 @@
 """Folds that keep a patient's lesions together."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Labels = NDArray[np.bool_]
-Indices = NDArray[np.int64]
+from workers.learning.arrays import Indices, Labels
 
 FOLDS = 5
 

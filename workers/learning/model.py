@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.errors import InputError
+from workers.learning.arrays import Floats
 
 FORMAT = 1
 LEAST_REACH = 6.0
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

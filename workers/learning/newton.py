@@ -6,11 +6,9 @@ Coordinate 0 is the intercept and has no penalty. `data` is (coordinates, sample
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workers.compiled import kernel, signed, summing_kernel, unsigned
-
-Floats = NDArray[np.float64]
+from workers.learning.arrays import Floats, Indices
 
 _SUFFICIENT_DECREASE = 1e-4
 _RIDGE = 1e-10
@@ -204,6 +202,6 @@ def mean_and_scale(columns: Floats, member: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def gather(columns: Floats, feature: int, samples: NDArray[np.int64], mean: float, scale: float, out: Floats) -> None:
+def gather(columns: Floats, feature: int, samples: Indices, mean: float, scale: float, out: Floats) -> None:
     for i in range(samples.size):
         out[i] = (columns[feature, unsigned(samples[i])] - mean) / scale

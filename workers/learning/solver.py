@@ -4,12 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workers.compiled import compiled_by
-from workers.learning.newton import Floats, descend, evaluate, gather, mean_and_scale
-
-Indices = NDArray[np.int64]
+from workers.learning.arrays import Floats, Indices, Labels
+from workers.learning.newton import descend, evaluate, gather, mean_and_scale
 
 TOLERANCE = 1e-4
 """A solution meets the optimality conditions to within this share of λ."""
@@ -52,12 +50,12 @@ class Solver:
     """Fits on `samples`, standardised among themselves. Each solution is the warm start of its neighbours."""
 
     def __init__(
-        self, columns: Columns, labels: NDArray[np.bool_], samples: Indices | None = None, intercept: bool = True
+        self, columns: Columns, labels: Labels, samples: Indices | None = None, intercept: bool = True
     ) -> None:
         ensure_compiled()
         self._set_up(columns, labels, np.arange(labels.size) if samples is None else samples, intercept)
 
-    def _set_up(self, columns: Columns, labels: NDArray[np.bool_], samples: Indices, intercept: bool) -> None:
+    def _set_up(self, columns: Columns, labels: Labels, samples: Indices, intercept: bool) -> None:
         self._columns, self._samples, self._bias = columns.values, samples, float(intercept)
         self._signs = np.where(labels[samples], 1.0, -1.0)
         member = np.zeros(labels.size)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.learning.folds import Labels, grouped_folds
-from workers.learning.newton import Floats
-from workers.learning.solver import Columns, Indices, Solver
+from workers.learning.arrays import Floats, Indices, Labels
+from workers.learning.folds import grouped_folds
+from workers.learning.solver import Columns, Solver
 
 TRIALS = 20
 SMALLEST_SHARE = 1e-3

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from workers.compiled import compiled_by
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Grid, Volume
+from workers.imaging.hounsfield import not_finite
 from workers.imaging.masks import Mask
 from workers.radiomics import wavelet
 from workers.radiomics.binning import bin_edges, discretise, value_range
@@ -83,7 +84,7 @@ def _measure(region: Region, band: Band, view: View, layout: Layout, voxel_volum
     values, single = band
     low, high = value_range(values)
     if not math.isfinite(high - low):
-        raise InputError("image-not-finite", "The image has NaN or infinite values near the lesion.", "Repair it.")
+        raise not_finite()
     edges = bin_edges(low, high, view.bin_width, view.bin_count, single)
     counts = discretise(values, edges, region.places, region.levels[region.lead :])
     found: dict[str, Array] = {}
