@@ -85,6 +85,17 @@ def test_a_damaged_compressed_image_is_refused(tmp_path, suffix):
     assert refusal(path, MASK).code == "image-unreadable"
 
 
+def test_an_unreadable_image_s_message_names_no_file(tmp_path):
+    odd, detached = tmp_path / "scan (1): SECRET.nii", tmp_path / "SECRET.nhdr"
+    odd.write_text("junk")
+    sitk.WriteImage(IMAGE, detached)
+    detached.with_suffix(".raw").unlink()
+    for path in odd, detached:
+        error = refusal(path, MASK)
+        assert error.code == "image-unreadable"
+        assert "SECRET" not in str(error)
+
+
 def test_a_vast_image_is_refused_from_its_header(tmp_path):
     header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nencoding: raw\nendian: little\n\n"
     (tmp_path / "vast.nrrd").write_text(header)

@@ -1,5 +1,6 @@
 """Opening images and masks, given as paths or as SimpleITK images."""
 
+import re
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -96,8 +97,14 @@ def _read(path: Path, what: str) -> sitk.Image:
             return reader.Execute()  # type: ignore[no-any-return]
         detail = "it is cut off or damaged"
     except RuntimeError as error:
-        # ITK's message repeats the path, which may name the patient.
-        detail = str(error).strip().splitlines()[-1].split("): ")[-1].replace(str(path), "the file").strip(" .")
+        detail = _cause(error, path)
     raise InputError(
         f"{what}-unreadable", f"The {what} cannot be read: {detail}.", "Save it again as NIfTI, NRRD or MHA."
     )
+
+
+def _cause(error: RuntimeError, path: Path) -> str:
+    """ITK's last line, without what may name the patient: the path, and whatever it quotes from the header."""
+    last = str(error).replace(str(path), "the file").strip().splitlines()[-1]
+    unquoted = re.sub(r'".*"', "…", last.replace('"the file"', "the file"))
+    return unquoted.split("): ")[-1].strip(" .")
