@@ -143,6 +143,12 @@ def test_the_pyradiomics_engine_gives_that_library_s_values():
     assert hepaflow.extract(image, mask, params, engine="pyradiomics") == pyradiomics(image, mask, params)
 
 
+def test_a_setting_of_a_type_that_pyradiomics_rejects_is_refused():
+    image, mask = random_case(np.random.default_rng(1), flat_regions=False)
+    with pytest.raises(hepaflow.InputError, match="pyradiomics says: Wavelet"):
+        hepaflow.extract(image, mask, {"setting": {"label": 2, "wavelet": 3}}, engine="pyradiomics")
+
+
 def test_a_layer_of_a_vector_mask():
     image, mask = random_case(np.random.default_rng(2), flat_regions=False)
     layers = sitk.Compose(mask * 0, mask)

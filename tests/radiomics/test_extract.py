@@ -130,6 +130,25 @@ def test_a_setting_that_is_not_implemented_is_refused_by_name(params, named):
     assert "pyradiomics" in error.remedy
 
 
+def test_parameters_may_hold_numpy_s_numbers():
+    plain = {"binCount": 8, "resampledPixelSpacing": [1, 1, 1]}
+    given = {"binCount": np.int64(8), "resampledPixelSpacing": np.ones(3, int)}
+    assert extract(IMAGE, MASK, {"setting": given}) == extract(IMAGE, MASK, {"setting": plain})
+
+
+def test_parameters_of_a_strange_type_are_refused(tmp_path):
+    (tmp_path / "p.yaml").write_text("setting:\n  binWidth: 2024-13-45\n")
+    for params in tmp_path / "p.yaml", {"setting": {"binWidth": object()}}:
+        assert refusal(IMAGE, MASK, params).code == "params-invalid"
+
+
+def test_a_damaged_slicer_header_is_refused():
+    mask = sitk.Image(MASK)
+    mask.SetMetaData("Segment0_Name", "tumour")
+    mask.SetMetaData("Segment0_LabelValue", "")
+    assert refusal(IMAGE, mask).code == "mask-unreadable"
+
+
 def test_the_command_prints_what_python_returns(hepaflow, tmp_path):
     files, params = saved(tmp_path, ".mha"), {"setting": {"binCount": 8}}
     assert json.loads(hepaflow("extract", *files).stdout) == extract(IMAGE, MASK)

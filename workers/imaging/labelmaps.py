@@ -63,6 +63,11 @@ def _slicer_names(image: sitk.Image) -> dict[tuple[int, int], tuple[str, Role]]:
     for index in itertools.takewhile(lambda index: field(index, "Name"), itertools.count()):
         # The terminology lists a context, a category and a type, each code as scheme^value^meaning.
         codes = field(index, "Tags").partition("TerminologyEntry:")[2].split("~")[2:3]
-        role = role_of(name := field(index, "Name"), *(code.rpartition("^")[2] for code in codes))
-        found[int(field(index, "LabelValue", 1)), int(field(index, "Layer", index))] = name, role
+        name = field(index, "Name")
+        role = role_of(name, *(code.rpartition("^")[2] for code in codes))
+        try:
+            found[int(field(index, "LabelValue", 1)), int(field(index, "Layer", index))] = name, role
+        except ValueError:
+            reason = f"The mask's header gives Segment{index} a LabelValue or Layer that is not a whole number."
+            raise InputError("mask-unreadable", reason, "Save it again from Slicer.") from None
     return found

@@ -11,6 +11,14 @@ from workers.errors import InputError
 Params = Mapping[str, Any]
 
 
+def as_text(params: Params) -> bytes:
+    """As JSON, with NumPy's numbers and arrays as plain ones."""
+    try:
+        return json.dumps(params, default=lambda v: v.tolist() if hasattr(v, "tolist") else list(v)).encode()
+    except TypeError as error:
+        raise invalid(f"The parameters hold more than numbers, texts and lists: {error}.", "Correct them.") from error
+
+
 def parse(text: bytes) -> Any:
     if text.lstrip().startswith(b'{"'):
         try:
@@ -22,7 +30,7 @@ def parse(text: bytes) -> Any:
 
     try:
         return YAML(typ="safe").load(text)
-    except YAMLError as error:
+    except (YAMLError, ValueError) as error:  # The latter for what looks like a date and is none.
         raise invalid(f"The parameter file is not valid YAML: {' '.join(str(error).split())}", "Correct it.") from error
 
 

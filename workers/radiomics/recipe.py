@@ -16,6 +16,7 @@ from workers.radiomics.parameters import (
     INTERPOLATORS,
     WHOLE_CASE_SETTINGS,
     Params,
+    as_text,
     checked_settings,
     invalid,
     mapping,
@@ -35,7 +36,7 @@ DEFAULT_PARAMS: Params = {
     },
     "setting": {"binWidth": 25, "resampledPixelSpacing": [1, 1, 1], "padDistance": 10, "voxelArrayShift": 1000},
 }
-_DEFAULT_TEXT = json.dumps(DEFAULT_PARAMS).encode()
+_DEFAULT_TEXT = as_text(DEFAULT_PARAMS)
 
 
 class Engine(StrEnum):
@@ -110,7 +111,7 @@ def load_recipe(params: Params | str | PathLike[str] | None, engine: str = Engin
     if params is None:
         return _from_text(_DEFAULT_TEXT, Engine(engine))
     if isinstance(params, Mapping):
-        return _from_text(json.dumps(params, default=list).encode(), Engine(engine))
+        return _from_text(as_text(params), Engine(engine))
     try:
         return _from_text(Path(params).read_bytes(), Engine(engine))
     except OSError as error:

@@ -58,7 +58,7 @@ def _main(folder: Path) -> None:
         extractor = RadiomicsFeatureExtractor(json.loads((folder / "params.json").read_text()))
         features = extractor.execute(str(folder / "image.mha"), str(folder / "mask.mha"))
         result = {name: float(value) for name, value in features.items()}
-    except (ValueError, IndexError, PyKwalifyException) as error:
+    except (ValueError, TypeError, IndexError, PyKwalifyException) as error:
         result = " ".join(str(error).split())
     (folder / "result.json").write_text(json.dumps(result))
 
