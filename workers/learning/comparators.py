@@ -127,11 +127,14 @@ def held_out_scores(
         given = known[~np.isnan(known[:, column]), column]
         for part in known, unseen:
             part[np.isnan(part[:, column]), column] = np.median(given) if given.size else 0
-    if not (varying := np.ptp(known, axis=0) > 1e-12 * np.abs(known[0])).any():
+    varying = np.ptp(known, axis=0) > 1e-12 * np.abs(known[0])
+    if not varying.any():
         return {name: {"scores": [0.0] * len(unseen), "kept": 0} for name in classifiers}
     scaler = StandardScaler(copy=False)
-    whole = Taught(scaler.fit_transform(known := known[:, varying]), labels[~held_out], patients[~held_out])
-    unseen, found = scaler.transform(unseen[:, varying]), {}
+    known = scaler.fit_transform(known[:, varying])
+    unseen = scaler.transform(unseen[:, varying])
+    whole = Taught(known, labels[~held_out], patients[~held_out])
+    found = {}
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Their budgets are part of them.
         select = None if (selector, *classifiers) == ("lsr", "lsr") else SELECTORS[selector](whole)
         for name in classifiers:

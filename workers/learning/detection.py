@@ -12,6 +12,7 @@ from workers.learning.statistics import (
     auc_with_interval,
     best_threshold,
     figures,
+    patients_by_class,
     roc_curve,
     share_with_interval,
 )
@@ -76,7 +77,8 @@ def assess(studies: Sequence[dict[str, Any]], sensitivity: float | None = None) 
     """From each held-out study's `patient`, `fold`, `label`, `clinical`, `share`, `found`, `false` and `slices`."""
     result: dict[str, Any] = {}
     if found := [confidence for study in studies for confidence in study["found"]]:
-        false, slices = [c for study in studies for c in study["false"]], sum(study["slices"] for study in studies)
+        false = [confidence for study in studies for confidence in study["false"]]
+        slices = sum(study["slices"] for study in studies)
         result["froc"] = {"false_per_slice": FALSE_RATES, "sensitivity": froc(found, false, slices)}
         owners = np.array([study["patient"] for study in studies for _ in study["found"]])
         result["duct_sensitivity"] = asdict(share_with_interval(np.greater_equal(found, CONFIDENT), owners))
@@ -84,12 +86,14 @@ def assess(studies: Sequence[dict[str, Any]], sensitivity: float | None = None) 
     labels, shares, patients, folds = (
         np.array([s[key] for s in labelled]) for key in ("label", "share", "patient", "fold")
     )
-    if min(len(set(patients[labels == label])) for label in (True, False)) >= 2:
-        threshold, result["roc"] = best_threshold(labels, shares, sensitivity), roc_curve(labels, shares)
+    if min(patients_by_class(labels.astype(bool), patients)) >= 2:
+        threshold = best_threshold(labels, shares, sensitivity)
+        result["roc"] = roc_curve(labels, shares)
         estimates = figures(labels, shares, shares >= threshold, patients)
         if names := sorted({name for study in labelled for name in study["clinical"]}):
             table = np.array([[study["clinical"].get(name, np.nan) for name in names] for study in labelled])
-            estimates["clinical_auc"], result["clinical_variables"] = _forest(table, labels, patients, folds), names
+            estimates["clinical_auc"] = _forest(table, labels, patients, folds)
+            result["clinical_variables"] = names
         result |= {"threshold": threshold} | {name: asdict(estimate) for name, estimate in estimates.items()}
     return result
 

@@ -71,11 +71,14 @@ class Solver:
         pull = self._pull()
         self.largest_penalty = max(float(pull.max()), 1e-12)
         """The λ from which all weights are zero."""
-        self._solved = {self.largest_penalty: (Solution(self.largest_penalty, samples[:0], pull[:0], log_odds), pull)}
+        empty = Solution(self.largest_penalty, np.empty(0, np.int64), np.empty(0), log_odds)
+        self._solved = {self.largest_penalty: (empty, pull)}
         self._clear()
 
     def _clear(self) -> None:
-        self._working, self._data = self._samples[:0], np.full((1, self._samples.size), self._bias)
+        """Row 0 of `_data` is the intercept's, and row n + 1 that of the feature `_working[n]`."""
+        self._working = np.empty(0, np.int64)
+        self._data = np.full((1, self._samples.size), self._bias)
 
     def solve(self, penalty: float) -> Solution:
         penalty = min(penalty, self.largest_penalty)
@@ -156,7 +159,8 @@ class Solver:
         steps = 4 + theta.size // 24
         for _ in range(_MOST_ROUNDS):
             size = np.abs(self._residuals)
-            roots, hessian = np.sqrt(np.maximum(size * (1 - size), 1e-12)), np.zeros((theta.size, theta.size))
+            roots = np.sqrt(np.maximum(size * (1 - size), 1e-12))
+            hessian = np.zeros((theta.size, theta.size))
             for first in range(0, roots.size, _BLOCK):
                 weighted = data[:, first : first + _BLOCK] * roots[first : first + _BLOCK]
                 hessian += weighted @ weighted.T

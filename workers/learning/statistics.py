@@ -53,6 +53,11 @@ def weighted_brier(labels: Array, probabilities: Array, weights: Array) -> Array
     return np.asarray(weights @ (probabilities - labels) ** 2 / weights.sum(axis=1))
 
 
+def log_loss(labels: Array, margins: Array) -> float:
+    """The mean, from log-odds."""
+    return float(np.logaddexp(0, np.where(labels, -margins, margins)).mean())
+
+
 def resamples(labels: Array, patients: Array) -> Iterator[Array]:
     """Blocks of (resamples, samples) weights that draw whole patients, without the draws that lack a class."""
     _, patient_of = np.unique(patients, return_inverse=True)
@@ -75,10 +80,10 @@ def _placements(labels: Array, scores: Array) -> Array:
 
 def _delong(labels: Array, placements: Array, patients: Array) -> tuple[float, float]:
     """The placements' mean and its variance: DeLong's (1988), summed by patient as by Obuchowski (1997)."""
-    mean, (_, patient_of) = float(placements[labels].mean()), np.unique(patients, return_inverse=True)
-    parts, counts = [], patients_by_class(labels, patients)
-    for own in labels, ~labels:
-        parts.append(np.bincount(patient_of, (placements - mean) * own) / own.sum())
+    mean = float(placements[labels].mean())
+    _, patient_of = np.unique(patients, return_inverse=True)
+    parts = [np.bincount(patient_of, (placements - mean) * own) / own.sum() for own in (labels, ~labels)]
+    counts = patients_by_class(labels, patients)
     variance = sum(count / max(count - 1, 1) * (part @ part) for part, count in zip(parts, counts, strict=True))
     everyone = patient_of.max() + 1
     return mean, max(float(variance + 2 * everyone / max(everyone - 1, 1) * (parts[0] @ parts[1])), 0)
@@ -117,7 +122,8 @@ def corrected_t_test(differences: Array) -> float:
 
 def share_with_interval(hits: Array, patients: Array) -> Estimate:
     """Wilson's interval, for as many independent samples as would vary this much."""
-    share, (_, patient_of) = float(hits.mean()), np.unique(patients, return_inverse=True)
+    share = float(hits.mean())
+    _, patient_of = np.unique(patients, return_inverse=True)
     if share in (0, 1):
         return _wilson(share, patient_of.max() + 1)
     variance = float(np.square(np.bincount(patient_of, hits - share)).sum()) / hits.size**2

@@ -8,6 +8,7 @@ import numpy as np
 from workers.learning.arrays import Floats, Indices, Labels
 from workers.learning.folds import grouped_folds
 from workers.learning.solver import Columns, Solver
+from workers.learning.statistics import log_loss, patients_by_class
 
 TRIALS = 20
 SMALLEST_SHARE = 1e-3
@@ -51,7 +52,7 @@ def fit_lsr(
     columns = Columns.of(table)
     solver, search = Solver(columns, labels), None
     if penalty is None:
-        if min(np.unique(groups[kind]).size for kind in (labels, ~labels)) < 2:
+        if min(patients_by_class(labels, groups)) < 2:
             raise ValueError("Tuning the penalty needs each class in at least 2 samples of different groups.")
         search = _search(columns, labels, grouped_folds(labels, groups, seed), seed)
         penalty = search.best_share * solver.largest_penalty
@@ -63,7 +64,8 @@ def fit_lsr(
 
 def _chosen(columns: Columns, labels: Labels, groups: Indices, share: float) -> Floats:
     """In complementary halves. Those of a large cohort differ little and cost much, so it gets fewer."""
-    counts, pairs = np.zeros(len(columns.values)), 25 if labels.size <= 2000 else 5
+    counts = np.zeros(len(columns.values))
+    pairs = 25 if labels.size <= 2000 else 5
     for seed in range(pairs):
         halves = grouped_folds(labels, groups, seed, folds=2)
         for half in 0, 1:
@@ -85,7 +87,7 @@ def _search(columns: Columns, labels: Labels, folds: Indices, seed: int) -> Sear
             margins = np.empty(labels.size)
             for solver, held_out in parts:
                 margins[held_out] = solver.margins(solver.solve(share * solver.largest_penalty), held_out)
-            tried[share] = float(np.logaddexp(0, np.where(labels, -margins, margins)).mean()), margins
+            tried[share] = log_loss(labels, margins), margins
         return tried[share][0]
 
     # Small λ are the dearest to fit, so halve it only until the loss has clearly turned upwards, and search there.
@@ -104,8 +106,8 @@ def _search(columns: Columns, labels: Labels, folds: Indices, seed: int) -> Sear
             study.tell(trial, loss(trial.params["share"]))
     finally:
         optuna.logging.set_verbosity(verbosity)
-    losses = [value for value, _ in tried.values()]
-    return Search(list(tried), losses, list(tried.values())[int(np.argmin(losses))][1])
+    losses, margins = zip(*tried.values(), strict=True)
+    return Search(list(tried), list(losses), margins[int(np.argmin(losses))])
 
 
 def _turned(losses: list[float]) -> bool:

@@ -35,10 +35,8 @@ class Evidence(NamedTuple):
         """From lesions or studies, of which only those count that every version has scored."""
         scored = [each for each in members if all(each.id in own for own in scores.values())]
         table = {version: np.array([own[each.id] for each in scored]) for version, own in scores.items()}
-        labels, patients = (
-            np.array([each.label for each in scored], bool),
-            np.array([each.group for each in scored]),
-        )
+        labels = np.array([each.label for each in scored], bool)
+        patients = np.array([each.group for each in scored])
         return cls(labels, patients, table)
 
     @property
@@ -54,15 +52,18 @@ class Verdict(NamedTuple):
 
 def verdict(evidence: Evidence, challenger: int, champion: Sequence[int], earlier: Sequence[int]) -> Verdict:
     """It must hold its own against the best earlier champion too, so that small losses cannot add up."""
-    (labels, patients, scores), (positive, negative) = evidence, evidence.patients_by_class
+    labels, patients, scores = evidence
+    positive, negative = evidence.patients_by_class
     found: dict[str, Any] = {"positive_patients": positive, "negative_patients": negative, "rivals": []}
     if min(positive, negative) < LEAST_PATIENTS:
         reason = (
             f"Validation has {positive} positive and {negative} negative patients, and needs {LEAST_PATIENTS} of each."
         )
         return Verdict(False, reason, found)
-    found["auc"] = asdict(own := auc_with_interval(labels, scores[challenger], patients))
-    for rival in *champion, *sorted(earlier, key=lambda version: auc(labels, scores[version]))[-1:]:
+    own = auc_with_interval(labels, scores[challenger], patients)
+    found["auc"] = asdict(own)
+    best_earlier = sorted(earlier, key=lambda version: auc(labels, scores[version]))[-1:]
+    for rival in *champion, *best_earlier:
         found["rivals"].append(
             {"version": rival, "auc": auc(labels, scores[rival])} | _bounds(evidence, challenger, rival)
         )
@@ -82,16 +83,11 @@ def verdict(evidence: Evidence, challenger: int, champion: Sequence[int], earlie
 def _bounds(evidence: Evidence, challenger: int, rival: int) -> dict[str, float]:
     """By a paired bootstrap."""
     labels, own, other = evidence.labels, evidence.scores[challenger], evidence.scores[rival]
-    gain, loss = np.hstack(
-        [
-            [
-                measure(labels, own, weights) - measure(labels, other, weights)
-                for measure in (weighted_auc, weighted_brier)
-            ]
-            for weights in resamples(labels, evidence.patients)
-        ]
-    )
+    gains, losses = [], []
+    for weights in resamples(labels, evidence.patients):
+        gains.append(weighted_auc(labels, own, weights) - weighted_auc(labels, other, weights))
+        losses.append(weighted_brier(labels, own, weights) - weighted_brier(labels, other, weights))
     return {
-        "least_auc_gain": float(np.quantile(gain, 1 - CONFIDENCE)),
-        "most_brier_loss": float(np.quantile(loss, CONFIDENCE)),
+        "least_auc_gain": float(np.quantile(np.concatenate(gains), 1 - CONFIDENCE)),
+        "most_brier_loss": float(np.quantile(np.concatenate(losses), CONFIDENCE)),
     }

@@ -12,7 +12,8 @@ _LEAST_KEPT = 0.3
 
 def tile_of(plane: Tensor, boxes: Tensor, size: int, chance: np.random.Generator) -> tuple[Tensor, Tensor]:
     """A square that mostly holds one of the boxes. The others teach what the rest of a slice looks like."""
-    room = np.maximum(np.array(plane.shape[:0:-1]) - size, 0)
+    _, height, width = plane.shape
+    room = np.maximum(np.array((width, height)) - size, 0)
     corner = chance.uniform(0, room)
     if len(boxes) and chance.random() < 0.8:
         centre = boxes[chance.integers(len(boxes))].view(2, 2).mean(0).numpy()
@@ -40,6 +41,7 @@ def augmented(plane: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _clipped(boxes: Tensor, plane: Tensor) -> Tensor:
-    inside = torch.minimum(boxes.clamp_min(0), torch.tensor(plane.shape[:0:-1] * 2))
+    _, height, width = plane.shape
+    inside = torch.minimum(boxes.clamp_min(0), torch.tensor((width, height, width, height)))
     areas, kept = ((each[:, 2:] - each[:, :2]).prod(1) for each in (boxes, inside))
     return inside[kept > _LEAST_KEPT * areas]

@@ -58,7 +58,8 @@ def fold_batch_norms(network: nn.Module) -> None:
 @lru_cache(maxsize=2)
 def frozen(name: str, file: Path) -> nn.Module:
     """Kept on the device between jobs, with its batch norms folded in."""
-    fold_batch_norms(network := trunk(name, safetensors.torch.load_file(file)))
+    network = trunk(name, safetensors.torch.load_file(file))
+    fold_batch_norms(network)
     return network.requires_grad_(False).to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 

@@ -29,7 +29,8 @@ def save(network: nn.Module, optimiser: Optimizer, progress: Any, more: Mapping[
 class Checkpoint:
     def __init__(self, data: bytes) -> None:
         self._tensors = safetensors.torch.load(data)
-        self.progress, self.more = json.loads(bytes(self._tensors["progress"].tolist())), part("more.", self._tensors)
+        self.progress = json.loads(bytes(self._tensors["progress"].tolist()))
+        self.more = part("more.", self._tensors)
 
     def restore(self, network: nn.Module, optimiser: Optimizer) -> None:
         network.load_state_dict(part("network.", self._tensors))

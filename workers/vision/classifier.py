@@ -71,7 +71,8 @@ class Classifier(nn.Module):
         """The log-odds of HCC: the mean over all seven embeddings, or of a cube as it is."""
 
         def work(batch: Sequence[int]) -> Array:
-            shape, angles = (len(batch), len(self.heads)), range(1 if self.trunks else len(ANGLES))
+            shape = len(batch), len(self.heads)
+            angles = range(1 if self.trunks else len(ANGLES))
             logits = torch.stack([self(inputs(np.array(batch), np.full(shape, angle))) for angle in angles]).mean(0)
             return np.asarray((logits[:, 1] - logits[:, 0]).double().cpu())
 

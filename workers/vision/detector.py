@@ -1,5 +1,6 @@
 """Faster R-CNN with a feature pyramid, built from torchvision's parts."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from workers.vision.devices import device, in_batches, mixed_precision
 
 _LEAST_ANCHOR = 8
 _PROPOSALS = 100
+_STRIDE = 32
+"""Of the backbone's coarsest map. Slices are padded to a multiple of it."""
 
 
 class _NoFurtherLevel(ExtraFPNBlock):  # type: ignore[misc]
@@ -90,7 +93,7 @@ def forward(network: Any, planes: Sequence[Tensor], magnification: int, boxes: S
     """The detections, or with `boxes` the summed loss. torchvision's own entry would scale every image to one size."""
     large = [functional.interpolate(plane[None], scale_factor=magnification, mode="bilinear")[0] for plane in planes]
     sizes = [(plane.shape[1], plane.shape[2]) for plane in large]
-    height, width = (-(-max(lengths) // 32) * 32 for lengths in zip(*sizes, strict=True))
+    height, width = (math.ceil(max(lengths) / _STRIDE) * _STRIDE for lengths in zip(*sizes, strict=True))
     padded = torch.stack(
         [functional.pad(plane, (0, width - w, 0, height - h)) for plane, (h, w) in zip(large, sizes, strict=True)]
     )
@@ -98,9 +101,9 @@ def forward(network: Any, planes: Sequence[Tensor], magnification: int, boxes: S
     with mixed_precision(on_cpu=boxes is not None):
         maps = network.backbone(images.tensors)
     maps = {name: level.float() for name, level in maps.items()}  # Coordinates need all of float32's digits.
-    targets = [
-        {"boxes": own * magnification, "labels": own.new_ones(len(own), dtype=torch.long)} for own in boxes or ()
-    ] or None
+    targets = None
+    if boxes:
+        targets = [{"boxes": own * magnification, "labels": own.new_ones(len(own), dtype=torch.long)} for own in boxes]
     proposals, first_losses = network.rpn(images, maps, targets)
     found, second_losses = network.roi_heads(maps, proposals, sizes, targets)
     return sum((first_losses | second_losses).values()) if targets else found

@@ -34,8 +34,11 @@ def learning_rate(recipe: str, epoch: float, epochs: int) -> float:
 
 class DetectorTraining:
     def __init__(self, design: DetectorDesign, anchors: dict[str, Any], start: Path, examples: list[Example]) -> None:
-        self._design, self._preset, self._epoch = design, PRESETS[design.preset], 0
-        self._with, self._without = ([each for each in examples if bool(each.boxes) is kind] for kind in (True, False))
+        self._design = design
+        self._preset = PRESETS[design.preset]
+        self._epoch = 0
+        self._with = [each for each in examples if each.boxes]
+        self._without = [each for each in examples if not each.boxes]
         torch.manual_seed(0)
         self.network = build(self._preset, anchors)
         start_from(self.network, safetensors.torch.load_file(start))
@@ -69,11 +72,13 @@ class DetectorTraining:
         examples = self._with + empty
 
         def step(batch: Sequence[tuple[int, int]]) -> float:
-            epoch = self._epoch + batch[0][0] / len(examples)
+            done, _ = batch[0]
+            epoch = self._epoch + done / len(examples)
             self._optimiser.param_groups[0]["lr"] = learning_rate(self._design.recipe, epoch, self._design.epochs)
             planes, boxes = zip(*(self._sample(examples[n], chance) for _, n in batch), strict=True)
             self._optimiser.zero_grad()
-            (loss := forward(self.network, planes, self._preset.magnification, boxes)).backward()
+            loss = forward(self.network, planes, self._preset.magnification, boxes)
+            loss.backward()
             torch.nn.utils.clip_grad_norm_(self._taught, 10, error_if_nonfinite=True)
             self._optimiser.step()
             return float(loss.detach())

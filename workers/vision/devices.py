@@ -29,8 +29,9 @@ def in_batches(work: Callable[[Sequence[Item]], Result], items: Sequence[Item], 
     """Halves the batch for as long as the device runs out of memory."""
     done = 0
     while done < len(items):
+        batch = items[done : done + size]
         try:
-            result = work(batch := items[done : done + size])
+            result = work(batch)
         except torch.OutOfMemoryError:
             if len(batch) == 1:
                 raise

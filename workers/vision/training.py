@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from workers.imaging.geometry import Array
-from workers.learning.folds import FOLDS, grouped_folds
+from workers.learning.folds import grouped_folds
+from workers.learning.statistics import log_loss
 from workers.vision.catalogue import ANGLES, Design
 from workers.vision.checkpoints import Checkpoint, part, save, within
 from workers.vision.classifier import BATCH, Classifier, Inputs
@@ -38,14 +39,12 @@ class Training:
     """Each epoch's chance comes from its number alone, so a training that is resumed ends as one that was not."""
 
     def __init__(self, design: Design, inputs: Inputs, phases: int, labels: Array, patients: Array) -> None:
-        self._design, self._inputs, self._phases, self._labels, self._patients = (
-            design,
-            inputs,
-            phases,
-            labels,
-            patients,
-        )
-        self._folds = grouped_folds(labels, patients, seed=0, folds=FOLDS)
+        self._design = design
+        self._inputs = inputs
+        self._phases = phases
+        self._labels = labels
+        self._patients = patients
+        self._folds = grouped_folds(labels, patients, seed=0)
         self._best: dict[str, Tensor] = {}
         self.progress = Progress()
         self._begin_fold()
@@ -73,11 +72,8 @@ class Training:
                 self.progress = progress = Progress(progress.fold + 1)
                 self._begin_fold()
             self._teach()
-            margins, positive = self._network.margins(self._inputs, self._aside), self._labels[self._aside]
-            progress.epoch, progress.loss = (
-                progress.epoch + 1,
-                float(np.logaddexp(0, np.where(positive, -margins, margins)).mean()),
-            )
+            progress.epoch += 1
+            progress.loss = log_loss(self._labels[self._aside], self._network.margins(self._inputs, self._aside))
             if not np.isfinite(progress.loss):
                 raise ArithmeticError("The loss is not finite.")
             if progress.loss < progress.best_loss:

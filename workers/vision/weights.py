@@ -10,18 +10,20 @@ from workers.errors import InputError
 from workers.vision.backbones import trunk
 from workers.vision.catalogue import BACKBONES, COCO
 
+_COCO_WEIGHTS = "FasterRCNN_ResNet50_FPN_Weights.COCO_V1"
+
 
 def weights_of(name: str, folder: Path | None) -> bytes:
     """As safetensors, without the classifier. With a `folder`, no hub is asked."""
     try:
         if folder:
             weights = safetensors.torch.load_file(folder / f"{name}.safetensors")
-        elif repository := name in BACKBONES and BACKBONES[name].repository:
+        elif name == COCO:
+            weights = get_weight(_COCO_WEIGHTS).get_state_dict(progress=False, check_hash=True)
+        elif repository := BACKBONES[name].repository:
             weights = safetensors.torch.load_file(hf_hub_download(repository, "model.safetensors"))
         else:
-            known = "FasterRCNN_ResNet50_FPN_Weights.COCO_V1" if name == COCO else None
-            chosen = get_weight(known) if known else get_model_weights(name).IMAGENET1K_V1
-            weights = chosen.get_state_dict(progress=False, check_hash=True)
+            weights = get_model_weights(name).IMAGENET1K_V1.get_state_dict(progress=False, check_hash=True)
     except Exception as error:  # Each of these libraries has its own kinds, and so has each HTTP client under them.
         where = f"read from {folder}" if folder else "downloaded"
         raise InputError(
@@ -31,7 +33,7 @@ def weights_of(name: str, folder: Path | None) -> bytes:
         ) from None
     if name == COCO:  # Its backbone's weights are stored under their own names, like any other's.
         weights = {key.removeprefix("backbone.body."): value for key, value in weights.items()}
-    checked = trunk("resnet50" if name == COCO else name, weights).state_dict()
-    return safetensors.torch.save(
-        {key: value.contiguous() for key, value in (weights if name == COCO else checked).items()}
-    )
+        trunk("resnet50", weights)  # Only as a check: the pyramid's and the heads' are kept too.
+    else:
+        weights = trunk(name, weights).state_dict()
+    return safetensors.torch.save({key: value.contiguous() for key, value in weights.items()})
