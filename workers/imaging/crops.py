@@ -18,16 +18,21 @@ def crop(volume: Volume, region: Region, cube: bool) -> Array:
     """The largest axial slice between its two neighbours, as (3, n, n) at the scan's resolution; or a cube."""
     volume = volume.along()
     grid, mask = volume.grid, region.on(volume.grid)
-    largest = int(mask.inside.sum(axis=(1, 2)).argmax())
-    filled = np.argwhere(mask.inside if cube else mask.inside[largest : largest + 1]) + mask.corner
+    if cube:
+        filled = np.argwhere(mask.inside)
+    else:
+        largest = int(mask.inside.sum(axis=(1, 2)).argmax())
+        filled = np.insert(np.argwhere(mask.inside[largest]), 0, largest, axis=1)
     low, high = filled.min(axis=0), filled.max(axis=0)
-    centre, extents = (low + high) / 2 + (0 if cube else largest, 0, 0), (high - low + 1) * grid.spacing
-    side = float(extents[0 if cube else 1 :].max()) + 2 * MARGIN
-    count = CUBE if cube else min(int(np.ceil(side / min(grid.spacing[1:]))), PICTURE)
-    shape, spacing = (
-        (count if cube else 3, count, count),
-        (side / count if cube else grid.spacing[0], *[side / count] * 2),
-    )
+    centre = (low + high) / 2 + mask.corner
+    extents = (high - low + 1) * grid.spacing
+    if cube:
+        side = float(extents.max()) + 2 * MARGIN
+        shape, spacing = (CUBE,) * 3, (side / CUBE,) * 3
+    else:
+        side = float(extents[1:].max()) + 2 * MARGIN
+        count = min(int(np.ceil(side / min(grid.spacing[1:]))), PICTURE)
+        shape, spacing = (3, count, count), (grid.spacing[0], side / count, side / count)
     first = grid.points(centre - (np.array(shape) - 1) / 2 * spacing / grid.spacing)
     target = Grid(shape, spacing, tuple(first.tolist()), grid.direction)
     box = grid.box_around(target.corners())

@@ -108,11 +108,8 @@ def _segmentation(dataset: pydicom.Dataset) -> Drawing:
 def _lattice(frames: list[Callable[[str], str]], rows: int, columns: int) -> tuple[Grid, Array]:
     """The grid that the frames lie on, and each frame's plane in it. Empty planes are often not stored."""
     first = frames[0]
-    axes, positions = (
-        axes_of(numbers(first("ImageOrientationPatient"))),
-        [get("ImagePositionPatient") for get in frames],
-    )
-    points = np.array([numbers(position) for position in positions])
+    axes = axes_of(numbers(first("ImageOrientationPatient")))
+    points = np.array([numbers(get("ImagePositionPatient")) for get in frames])
     origin = points[(points @ axes[2]).argmin()]
     offsets = (points - origin) @ axes.T
     heights, spacing = offsets[:, 2], numbers(first("PixelSpacing"))
@@ -123,6 +120,7 @@ def _lattice(frames: list[Callable[[str], str]], rows: int, columns: int) -> tup
         step = heights.max() / planes.max() if planes.max() else guess
         even = abs(step / guess - 1) < 0.05 and np.abs(heights - planes * step).max() <= max(0.06, 0.05 * step)
         if even and np.abs(offsets[:, :2]).max() <= 0.1 * min(spacing):
-            check_voxels(shape := (int(planes.max()) + 1, rows, columns), "mask")
+            shape = int(planes.max()) + 1, rows, columns
+            check_voxels(shape, "mask")
             return Grid(shape, (float(step), *spacing), tuple(origin.tolist()), tuple(axes.T.ravel().tolist())), planes
     raise InputError("gaps-uneven", "The mask's frames lie on no regular grid.", "Draw it on evenly spaced slices.")

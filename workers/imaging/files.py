@@ -38,12 +38,12 @@ def open_drawing(source: Source) -> Drawing:
     from workers.imaging.headers import read_header
     from workers.imaging.series import open_series
 
-    first = next(filter(None, map(read_header, fingerprints.members(path))), None)
-    if first and first[0].modality in ("SEG", "RTSTRUCT") and path.is_file():
+    first = next((header for header, _ in filter(None, map(read_header, fingerprints.members(path)))), None)
+    if first and first.modality in ("SEG", "RTSTRUCT") and path.is_file():
         return dicom_mask(path)
     drawing = label_map(open_series(path, "mask").image())
     assert first
-    return replace(drawing, references=References(study_uid=first[0].study_uid, patient_id=first[0].patient_id))
+    return replace(drawing, references=References(study_uid=first.study_uid, patient_id=first.patient_id))
 
 
 def open_region(

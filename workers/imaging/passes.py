@@ -48,7 +48,7 @@ def passes_of(stacks: list[Stack]) -> list[Pass]:
     first_with_agent = next((number for number, each in enumerate(passes) if each.has_agent), 0)
     for number, each in enumerate(passes):
         each.stacks.sort(key=_rank)
-        _name(each, before_agent=number == 0 < first_with_agent)
+        _name(each, before_agent=number == 0 and first_with_agent > 0)
     return passes
 
 
@@ -77,7 +77,8 @@ def _same_scan(one: Stack, other: Stack) -> bool:
 
 def _rank(stack: Stack) -> tuple[object, ...]:
     """A soft kernel before a sharp one, original before derived, then the thinnest, then the longest."""
-    header, ends = stack.header, np.array([stack.slices[0].frame.position, stack.slices[-1].frame.position])
+    header = stack.header
+    ends = np.array([stack.slices[0].frame.position, stack.slices[-1].frame.position])
     length = float(np.linalg.norm(ends[1] - ends[0]))
     sharp = bool(_SHARP.search(f"{header.kernel} {header.description}".lower()))
     thickness = header.thickness or length / (len(stack.slices) - 1)

@@ -24,7 +24,8 @@ def decode(path: Path, frame: int) -> Array:
     with parsing(), path.open("rb", buffering=0) as file:
         if (pixels := _plain(file, frame)) is not None:
             return pixels
-        dataset, start = None, file.read(644)
+        dataset = None
+        start = file.read(132 + 512)  # The preamble, and enough of the file's meta group to hold its transfer syntax.
         if start[128:132] != b"DICM":
             dataset = pydicom.dcmread(path, force=True)
             dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian

@@ -48,7 +48,8 @@ def carry(region: Region, drawn_on: Volume, other: Volume) -> tuple[Outline, Car
     except InputError:
         _check_coverage(outline, other.grid)  # A scan that stops short of the lesion is the better reason.
         raise
-    _check_coverage(moved := outline.moved(carriage.shift), other.grid)
+    moved = outline.moved(carriage.shift)
+    _check_coverage(moved, other.grid)
     return moved, carriage
 
 

@@ -47,10 +47,8 @@ def segment(volume: Volume, command: list[str], seconds: float) -> list[Outline]
 
 def _islands(mask: Mask, volume: Volume) -> list[Outline]:
     labels, _ = ndimage.label(mask.inside, np.ones((3, 3, 3)))
-    boxes, large = (
-        ndimage.find_objects(labels),
-        np.bincount(labels.ravel())[1:] * np.prod(volume.grid.spacing) >= LEAST_VOLUME,
-    )
+    boxes = ndimage.find_objects(labels)
+    large = np.bincount(labels.ravel())[1:] * np.prod(volume.grid.spacing) >= LEAST_VOLUME
     return [
         Outline(volume.grid, Mask(tuple(part.start for part in boxes[n]), labels[boxes[n]] == n + 1).moved(mask.corner))
         for n in np.flatnonzero(large)

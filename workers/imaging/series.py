@@ -33,7 +33,8 @@ def volume_of(description: dict[str, Any], root: Path) -> Volume:
 
     @cache
     def stored(z: int) -> Array:
-        pixels = decode(root / slices[z][0], slices[z][1])
+        path, frame, _, _ = slices[z]
+        pixels = decode(root / path, frame)
         if pixels.shape != grid.shape[1:]:
             raise InputError("file-unreadable", "A slice is not of the size in its header.", "Export the series again.")
         return pixels
@@ -41,7 +42,8 @@ def volume_of(description: dict[str, Any], root: Path) -> Volume:
     def read(box: Box) -> Array:
         out = np.empty([part.stop - part.start for part in box], np.int32 if whole else np.float64)
         for plane, z in zip(out, range(box[0].start, box[0].stop), strict=True):
-            pixels, (_, _, slope, intercept) = stored(z)[box[1:]], slices[z]
+            _, _, slope, intercept = slices[z]
+            pixels = stored(z)[box[1:]]
             np.add(pixels if slope == 1 else pixels * slope, out.dtype.type(intercept), out=plane, casting="unsafe")
             if padding is not None and padding * slope + intercept < AIR:
                 plane[pixels == padding] = AIR
@@ -80,8 +82,10 @@ def open_series(path: Path, what: str) -> Volume:
     root = path if path.is_dir() else path.parent
     series: dict[str, list[Slice]] = defaultdict(list)
     for file in fingerprints.members(path):
-        if (found := read_header(file)) and found[0].modality != "SEG":
-            series[found[0].series_uid] += [Slice(file.name, found[0], frame) for frame in found[1]]
+        if found := read_header(file):
+            header, frames = found
+            if header.modality != "SEG":
+                series[header.series_uid] += [Slice(file.name, header, frame) for frame in frames]
     stacks = []
     for slices in series.values():
         kept, _, differing = without_copies(slices, root)

@@ -34,7 +34,8 @@ def slices_of(volume: Volume, window: Sequence[float], marked: Iterable[int]) ->
     outlines, lungs = [], []
     for z in range(grid.shape[0]):
         tissue = volume.read((slice(z, z + 1), *grid.box[1:]))[0, ::_COARSE, ::_COARSE] > -500
-        outlines.append(body := _body(tissue))
+        body = _body(tissue)
+        outlines.append(body)
         lungs.append(1 - tissue[body].mean() if body.any() else 0)
     downwards = list(range(grid.shape[0]))[:: -1 if grid.axes[0, 2] > 0 else 1]
     shares = np.array(lungs)[downwards]
@@ -66,7 +67,8 @@ def picture_size(path: Path) -> tuple[int, int]:
 def slices_from(paths: Sequence[Path]) -> Slices:
     """Exported pictures are taken as they are: someone has chosen the slices and the window."""
     width, height = np.max([picture_size(path) for path in paths], axis=0).tolist()
-    check_voxels(shape := (len(paths), height, width), "set of pictures")
+    shape = len(paths), height, width
+    check_voxels(shape, "set of pictures")
     pixels = np.zeros(shape, np.uint8)
     for plane, path in zip(pixels, paths, strict=True):
         with Image.open(path) as picture:

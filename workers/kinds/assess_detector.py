@@ -20,7 +20,8 @@ def run(site: Site, job: Job) -> Store:
         for fold, (job_id, held_out) in enumerate(payload["folds"])
         for study, reading in zip(held_out, results[job_id], strict=True)
     ]
-    last, assessment = results[payload["last"]], assess(studies, payload.get("sensitivity"))
+    last = results[payload["last"]]
+    assessment = assess(studies, payload.get("sensitivity"))
     model = DetectorModel(payload["settings"], last["anchors"], last["weights"], assessment, version("hepaflow"))
     measured = {
         "cv_auc": assessment.get("auc", {}).get("value"),

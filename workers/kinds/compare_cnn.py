@@ -9,5 +9,5 @@ from workers.long_jobs import trained
 def run(site: Site, job: Job) -> Store:
     training, _, _ = training_of(site, job)
     with trained(site, job, training):
-        margins = training.result()[2].tolist()
-    return lambda _: margins
+        _, _, margins = training.result()
+    return lambda _: margins.tolist()

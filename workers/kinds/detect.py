@@ -22,20 +22,25 @@ from workers.vision.detector import build, detect, for_inference
 
 def run(site: Site, job: Job) -> Store:
     model, network = loaded(site.store, job.payload["artifact"])
-    threshold, rows = model.assessment.get("threshold"), []
-    strangers = on_new_scanners(site, job.payload["model"], studies, [each[0] for each in job.payload["studies"]])
+    threshold = model.assessment.get("threshold")
+    study_ids = [study_id for study_id, _, _ in job.payload["studies"]]
+    strangers = on_new_scanners(site, job.payload["model"], studies, study_ids)
+    rows = []
     for study_id, inputs, study in job.payload["studies"]:
         start, stop = study["region"]
         pixels = crop_from(site.store.get(study["artifact"]))[start:stop]
         found = detect(network, pixels, PRESETS[model.design["preset"]].magnification)
         share = share_of(found)
         rows.append(
-            {"study_id": study_id, "model_id": job.payload["model"], "inputs": inputs, "share": share}
-            | {
+            {
+                "study_id": study_id,
+                "model_id": job.payload["model"],
+                "inputs": inputs,
+                "share": share,
                 "call": None if threshold is None else share >= threshold,
-                "flags": NEW_SCANNER * (study_id in strangers),
+                "flags": NEW_SCANNER if study_id in strangers else "",
+                "detections": [_placed(study, z, each) for z, own in enumerate(found, start) for each in own],
             }
-            | {"detections": [_placed(study, z, each) for z, own in enumerate(found, start) for each in own]}
         )
     return lambda connection: insert_new(connection, findings, rows)
 
@@ -52,7 +57,8 @@ def loaded(store: ArtifactStore, artifact: str) -> tuple[DetectorModel, Any]:
 def _placed(study: dict[str, Any], z: int, detection: Array) -> list[float | None]:
     """The slice, the confidence, the box in the uncropped slice's pixels, and its two corners in the patient."""
     first, top, left = study["corner"]
-    box, corners = detection[:4].astype(float) + np.tile((left, top), 2), [None] * 6
+    box = detection[:4].astype(float) + np.tile((left, top), 2)
+    corners = [None] * 6
     if study["grid"]:
         indices = [(first + z, y - 0.5, x - 0.5) for x, y in box.reshape(2, 2)]
         corners = Grid.from_json(study["grid"]).points(indices).round(2).ravel().tolist()

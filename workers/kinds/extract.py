@@ -25,7 +25,8 @@ def extract(site: Site, job: Job, extraction_id: int) -> Store:
     row = outline_of(site, extraction_id)
     volume = open_stack(site, stored_stack(site, row.stack_id))
     _check_thickness(volume.grid, job.payload["thickest"])
-    region, carried = open_mask(site, Stored(row.source_id, row.location, row.content), recipe), None
+    region = open_mask(site, Stored(row.source_id, row.location, row.content), recipe)
+    carried = None
     if row.drawn_on_id:
         region, carriage = carry(region, open_stack(site, stored_stack(site, row.drawn_on_id)), volume)
         carried = dict(zip("xyz", carriage.shift.tolist(), strict=True)) | {"fit": carriage.fit}

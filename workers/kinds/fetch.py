@@ -53,15 +53,17 @@ def _complete(site: Site, study: str, folder: Path, incoming: Path, peer: Peer) 
         site.store.write(incoming / f"{digest(uid)}.dcm", data)
         slots.progressed()
 
-    total, every = 0, peer.series(study)
+    every = peer.series(study)
     if not every:
         raise PassingError("The PACS lists no series of the study.")
+    total = 0
     for series in filter(_is_wanted, every):
         uids = peer.instances(study, series.SeriesInstanceUID)
         if len(uids) < int(series.get("NumberOfSeriesRelatedInstances") or 1):
             raise PassingError(f"The PACS lists only {len(uids):,} of a series' instances.")
         if missing := lacking(uids):
-            peer.fetch(study, series.SeriesInstanceUID, missing, len(missing) > min(len(uids) / 2, 100), keep)
+            whole = len(missing) > min(len(uids) / 2, 100)
+            peer.fetch(study, series.SeriesInstanceUID, missing, whole, keep)
         if missing := lacking(uids):
             raise PassingError(f"The PACS sent {len(uids) - len(missing):,} of a series' {len(uids):,} instances.")
         total += len(uids)
@@ -69,6 +71,5 @@ def _complete(site: Site, study: str, folder: Path, incoming: Path, peer: Peer) 
 
 
 def _is_wanted(series: Any) -> bool:
-    return series.get("Modality") in (*_WANTED, "", None) and not str(series.get("SeriesDescription")).startswith(
-        OWN_SERIES
-    )
+    ours = str(series.get("SeriesDescription")).startswith(OWN_SERIES)
+    return series.get("Modality") in (*_WANTED, "", None) and not ours

@@ -30,10 +30,12 @@ def run(site: Site, job: Job) -> Store:
 def predict(site: Site, job: Job, score: Callable[[Site, int, Sequence[Sequence[Any]]], Scored]) -> Store:
     model_id = job.payload["model"]
     lesion_ids, inputs, vectors = zip(*job.payload["lesions"], strict=True)
-    (probabilities, threshold, far), rows = score(site, model_id, vectors), []
+    probabilities, threshold, far = score(site, model_id, vectors)
     strangers = on_new_scanners(site, model_id, lesions, lesion_ids)
+    rows = []
     for lesion_id, key, probability, is_far in zip(lesion_ids, inputs, probabilities.tolist(), far, strict=True):
-        flags = " ".join([NEW_SCANNER] * (lesion_id in strangers) + [OUT_OF_RANGE] * bool(is_far))
+        raised = {NEW_SCANNER: lesion_id in strangers, OUT_OF_RANGE: is_far}
+        flags = " ".join(flag for flag, applies in raised.items() if applies)
         subject = {"lesion_id": lesion_id, "model_id": model_id, "inputs": key}
         rows.append(subject | {"probability": probability, "call": probability >= threshold, "flags": flags})
     return lambda connection: insert_new(connection, predictions, rows)

@@ -23,7 +23,8 @@ def run(site: Site, job: Job) -> Store:
         weights, held_out, margins = training.result()
         figures = out_of_fold(job, labels[held_out], logistic(margins), patients[held_out])
         figures["curve"] = curve
-        design, stored = asdict(Design(**job.payload["settings"])), site.store.put(weights, ".safetensors")
+        design = asdict(Design(**job.payload["settings"]))
+        stored = site.store.put(weights, ".safetensors")
         model = CNNModel(design, job.payload["phases"], stored, figures["threshold"], version("hepaflow"))
         measured = {"cv_auc": figures["auc"]["value"], "patients": len(set(patients)), "figures": figures}
         return challenger(site, job, ModelKind.CNN, model.to_bytes(), **measured)
@@ -31,6 +32,8 @@ def run(site: Site, job: Job) -> Store:
 
 def training_of(site: Site, job: Job) -> tuple[Training, Array, Array]:
     """With its labels and patients."""
-    design, (patients, labels, keys) = Design(**job.payload["settings"]), zip(*job.payload["lesions"], strict=True)
-    known = np.array(labels, bool), np.array(patients)
-    return Training(design, inputs_of(site, design, keys), len(job.payload["phases"]), *known), *known
+    design = Design(**job.payload["settings"])
+    patient_ids, truths, keys = zip(*job.payload["lesions"], strict=True)
+    labels, patients = np.array(truths, bool), np.array(patient_ids)
+    training = Training(design, inputs_of(site, design, keys), len(job.payload["phases"]), labels, patients)
+    return training, labels, patients

@@ -42,10 +42,9 @@ def _known(study: dict[str, Any]) -> dict[int, list[list[float]]]:
 def _reading(site: Site, network: Any, magnification: int, study: dict[str, Any]) -> dict[str, Any]:
     detections = detect(network, crop_from(site.store.get(study["artifact"])), magnification)
     pairs = [compare(detections[z], np.reshape(boxes, (-1, 4))) for z, boxes in _known(study).items()]
-    found, false = ([confidence for pair in pairs for confidence in pair[side]] for side in (0, 1))
     return {
         "share": share_of(detections[slice(*study["region"])]),
-        "found": found,
-        "false": false,
+        "found": [confidence for found, _ in pairs for confidence in found],
+        "false": [confidence for _, false in pairs for confidence in false],
         "slices": len(pairs),
     }

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -33,11 +34,15 @@ _SYNTAXES = [
     uid.JPEG2000Lossless,
     uid.RLELossless,
 ]
-_PENDING, _NO_DESTINATION = (0xFF00, 0xFF01), 0xA801
+_PENDING = 0xFF00, 0xFF01
+_WARNINGS = range(0xB000, 0xC000)
+_OUT_OF_RESOURCES = 0xA700
+_NO_DESTINATION = 0xA801
 
 
 def _identifier(level: str, asked: Iterable[str] = (), **given: Any) -> Dataset:
-    identifier, values = Dataset(), dict.fromkeys(asked, "") | given | {"QueryRetrieveLevel": level}
+    identifier = Dataset()
+    values = dict.fromkeys(asked, "") | given | {"QueryRetrieveLevel": level}
     for keyword, value in values.items():
         setattr(identifier, keyword, value)
     return identifier
@@ -52,17 +57,21 @@ def _code(status: Dataset) -> int:
 class Dimse:
     def __init__(self, url: str, access: Access) -> None:
         parts = urlsplit(url)
-        self._place, self._title, self._access = (parts.hostname, parts.port), unquote(parts.username or ""), access
+        self._place = parts.hostname, parts.port
+        self._title = unquote(parts.username or "")
+        self._access = access
 
     def _entity(self) -> Any:
         entity = AE(self._access.own_title)
-        entity.connection_timeout, entity.dimse_timeout, entity.network_timeout = 10, 10 * TIMEOUT, 10 * TIMEOUT
+        entity.connection_timeout = 10
+        entity.dimse_timeout = entity.network_timeout = 10 * TIMEOUT
         entity.maximum_pdu_size = 1 << 17
         return entity
 
     @contextmanager
     def _associated(self, service: str, more: Iterable[tuple[str, str]] = (), **options: Any) -> Iterator[Any]:
-        (entity := self._entity()).add_requested_context(service)
+        entity = self._entity()
+        entity.add_requested_context(service)
         for context in more:
             entity.add_requested_context(*context)
         try:
@@ -74,9 +83,8 @@ class Dimse:
                 f"The PACS refuses the title {self._access.own_title}. Make it known there, or set own_title."
             )
         try:
-            if association.rejected_contexts and service not in [
-                c.abstract_syntax for c in association.accepted_contexts
-            ]:
+            accepted = [context.abstract_syntax for context in association.accepted_contexts]
+            if association.rejected_contexts and service not in accepted:
                 remedy = "Set move_port under [pacs]." if service == _GET else "Ask its administrator."
                 raise Refused(f"The PACS does not offer {uid.UID(service).name}. {remedy}")
             if not association.is_established:
@@ -119,7 +127,7 @@ class Dimse:
                     keep(event.request.AffectedSOPInstanceUID, event.encoded_dataset())
             except Exception as error:  # It runs within pynetdicom, which would swallow this.
                 faults.append(error)
-            return 0xA700 if faults else 0
+            return _OUT_OF_RESOURCES if faults else 0
 
         own = {"StudyInstanceUID": study, "SeriesInstanceUID": series}
         identifier = (
@@ -132,14 +140,16 @@ class Dimse:
                 raise faults[0]
 
     def _get(self, identifier: Dataset, handlers: list[Any]) -> None:
-        contexts, roles = ((c, s) for c in _STORED for s in _SYNTAXES), [build_role(c, scp_role=True) for c in _STORED]
+        contexts = product(_STORED, _SYNTAXES)
+        roles = [build_role(kind, scp_role=True) for kind in _STORED]
         with self._associated(_GET, contexts, ext_neg=roles, evt_handlers=handlers) as association:
             for status, _ in association.send_c_get(identifier, _GET):
                 _code(status)  # What did not come is found by counting.
 
     def _move(self, identifier: Dataset, handlers: list[Any]) -> None:
         """It listens only meanwhile, and only on the address by which it reaches the PACS."""
-        (receiver := self._entity()).require_called_aet = True
+        receiver = self._entity()
+        receiver.require_called_aet = True
         for kind in _STORED:
             receiver.add_supported_context(kind, _SYNTAXES)
         with self._associated(_MOVE) as association, ExitStack() as stack:
@@ -155,5 +165,5 @@ class Dimse:
     def send(self, datasets: Sequence[Dataset]) -> None:
         for dataset in datasets:
             with self._associated(dataset.SOPClassUID) as association:
-                if (code := _code(association.send_c_store(dataset))) and code >> 12 != 0xB:
+                if (code := _code(association.send_c_store(dataset))) and code not in _WARNINGS:
                     raise PassingError(f"The PACS did not store an object: status {code:04X}.")

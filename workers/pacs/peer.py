@@ -70,7 +70,8 @@ def every_study(peer: Peer, filters: Mapping[str, str]) -> Iterator["Dataset"]:
     """
     first, _, last = filters.get("StudyDate", "-").partition("-")
     start, stop = date.fromisoformat(first or "19700101"), date.fromisoformat(last or str(date.today() + timedelta(2)))
-    yield from (page := list(islice(peer.studies(filters), PAGE if start < stop else None)))
+    page = list(islice(peer.studies(filters), PAGE if start < stop else None))
+    yield from page
     if len(page) >= PAGE and start < stop:
         middle = start + (stop - start) // 2
         for low, high in (start, middle), (middle + timedelta(1), stop):

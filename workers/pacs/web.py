@@ -63,12 +63,11 @@ class Web:
 
     def studies(self, filters: Mapping[str, str]) -> Iterator[Dataset]:
         search = partial(self._client.search_for_studies, fields=STUDY_KEYS, search_filters=dict(filters))
-        return self._paged(search, STUDY_KEYS[0], PAGE)
+        return self._paged(search, "StudyInstanceUID", PAGE)
 
     def series(self, study: str) -> list[Dataset]:
-        return list(
-            self._paged(partial(self._client.search_for_series, study, fields=SERIES_KEYS), SERIES_KEYS[0], PAGE)
-        )
+        search = partial(self._client.search_for_series, study, fields=SERIES_KEYS)
+        return list(self._paged(search, "SeriesInstanceUID", PAGE))
 
     def instances(self, study: str, series: str) -> set[str]:
         search = partial(self._client.search_for_instances, study, series)

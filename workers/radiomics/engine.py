@@ -37,7 +37,8 @@ def compute(volume: Volume, mask: Mask, method: Method, as_stored: bool) -> Arra
     if layout.shape:
         parts.append(shape_features((mask if method.resegment_shape else outline).inside, volume.grid.spacing))
     if layout.families:
-        region, voxel_volume = Region(mask.inside), math.prod(volume.grid.spacing)
+        region = Region(mask.inside)
+        voxel_volume = math.prod(volume.grid.spacing)
         for view, band in _bands(volume, mask, method, as_stored):
             parts += _measure(region, band, view, layout, voxel_volume)
     values = np.concatenate(parts).take(layout.picks)

@@ -50,7 +50,7 @@ def resegment(volume: Volume, mask: Mask, method: Method) -> Mask:
         bounds = [values.mean() + values.std() * bound for bound in method.resegment_range]
     else:
         bounds = list(method.resegment_range)
-    low, high = (*bounds, np.inf)[:2]
+    low, high = bounds if len(bounds) == 2 else (bounds[0], np.inf)
     # Written so that NaN stays in, to be reported.
     kept = Mask.around(mask.inside & ~((voxels < low) | (voxels > high)), mask.corner)
     if kept is None:

@@ -29,7 +29,7 @@ DEFAULT_PARAMS: Params = {
     "featureClass": {
         "shape": None,
         "firstorder": None,
-        "glcm": list(names.GLCM[:22]),
+        "glcm": [name for name in names.GLCM if name != "SumAverage"],
         "glrlm": None,
         "glszm": None,
         "gldm": None,
