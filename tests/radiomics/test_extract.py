@@ -85,6 +85,17 @@ def test_a_damaged_compressed_image_is_refused(tmp_path, suffix):
     assert refusal(path, MASK).code == "image-unreadable"
 
 
+def test_an_unreadable_image_s_message_names_no_file(tmp_path):
+    odd, detached = tmp_path / "scan (1): SECRET.nii", tmp_path / "SECRET.nhdr"
+    odd.write_text("junk")
+    sitk.WriteImage(IMAGE, detached)
+    detached.with_suffix(".raw").unlink()
+    for path in odd, detached:
+        error = refusal(path, MASK)
+        assert error.code == "image-unreadable"
+        assert "SECRET" not in str(error)
+
+
 def test_a_vast_image_is_refused_from_its_header(tmp_path):
     header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nencoding: raw\nendian: little\n\n"
     (tmp_path / "vast.nrrd").write_text(header)
@@ -117,6 +128,25 @@ def test_a_setting_that_is_not_implemented_is_refused_by_name(params, named):
     error = refusal(IMAGE, MASK, params)
     assert named in error.reason
     assert "pyradiomics" in error.remedy
+
+
+def test_parameters_may_hold_numpy_s_numbers():
+    plain = {"binCount": 8, "resampledPixelSpacing": [1, 1, 1]}
+    given = {"binCount": np.int64(8), "resampledPixelSpacing": np.ones(3, int)}
+    assert extract(IMAGE, MASK, {"setting": given}) == extract(IMAGE, MASK, {"setting": plain})
+
+
+def test_parameters_of_a_strange_type_are_refused(tmp_path):
+    (tmp_path / "p.yaml").write_text("setting:\n  binWidth: 2024-13-45\n")
+    for params in tmp_path / "p.yaml", {"setting": {"binWidth": object()}}:
+        assert refusal(IMAGE, MASK, params).code == "params-invalid"
+
+
+def test_a_damaged_slicer_header_is_refused():
+    mask = sitk.Image(MASK)
+    mask.SetMetaData("Segment0_Name", "tumour")
+    mask.SetMetaData("Segment0_LabelValue", "")
+    assert refusal(IMAGE, mask).code == "mask-unreadable"
 
 
 def test_the_command_prints_what_python_returns(hepaflow, tmp_path):

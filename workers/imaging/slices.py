@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Box, Volume, bounding_box, grown
+from workers.imaging.hounsfield import greys
 from workers.limits import check_voxels
 
 REGION_LENGTH = 200.0
@@ -33,7 +34,8 @@ def slices_of(volume: Volume, window: Sequence[float], marked: Iterable[int]) ->
     outlines, lungs = [], []
     for z in range(grid.shape[0]):
         tissue = volume.read((slice(z, z + 1), *grid.box[1:]))[0, ::_COARSE, ::_COARSE] > -500
-        outlines.append(body := _body(tissue))
+        body = _body(tissue)
+        outlines.append(body)
         lungs.append(1 - tissue[body].mean() if body.any() else 0)
     downwards = list(range(grid.shape[0]))[:: -1 if grid.axes[0, 2] > 0 else 1]
     shares = np.array(lungs)[downwards]
@@ -44,9 +46,7 @@ def slices_of(volume: Volume, window: Sequence[float], marked: Iterable[int]) ->
         raise InputError("no-liver-region", "The scan does not reach below the lung bases.", "Check its phase.")
     needed = [*chosen, *marked]
     box = _around(np.array(outlines), slice(min(needed), max(needed) + 1), grid.shape)
-    low, high = window
-    pixels = np.rint((volume.read(box).clip(low, high) - low) * np.float32(255 / (high - low))).astype(np.uint8)
-    return Slices(pixels, box, range(min(chosen), max(chosen) + 1))
+    return Slices(greys(volume.read(box), window), box, range(min(chosen), max(chosen) + 1))
 
 
 def picture_size(path: Path) -> tuple[int, int]:
@@ -67,7 +67,8 @@ def picture_size(path: Path) -> tuple[int, int]:
 def slices_from(paths: Sequence[Path]) -> Slices:
     """Exported pictures are taken as they are: someone has chosen the slices and the window."""
     width, height = np.max([picture_size(path) for path in paths], axis=0).tolist()
-    check_voxels(shape := (len(paths), height, width), "set of pictures")
+    shape = len(paths), height, width
+    check_voxels(shape, "set of pictures")
     pixels = np.zeros(shape, np.uint8)
     for plane, path in zip(pixels, paths, strict=True):
         with Image.open(path) as picture:

@@ -4,12 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workers.compiled import compiled_by
-from workers.learning.newton import Floats, descend, evaluate, gather, mean_and_scale
-
-Indices = NDArray[np.int64]
+from workers.learning.arrays import Floats, Indices, Labels
+from workers.learning.newton import descend, evaluate, gather, mean_and_scale
 
 TOLERANCE = 1e-4
 """A solution meets the optimality conditions to within this share of λ."""
@@ -52,12 +50,12 @@ class Solver:
     """Fits on `samples`, standardised among themselves. Each solution is the warm start of its neighbours."""
 
     def __init__(
-        self, columns: Columns, labels: NDArray[np.bool_], samples: Indices | None = None, intercept: bool = True
+        self, columns: Columns, labels: Labels, samples: Indices | None = None, intercept: bool = True
     ) -> None:
         ensure_compiled()
         self._set_up(columns, labels, np.arange(labels.size) if samples is None else samples, intercept)
 
-    def _set_up(self, columns: Columns, labels: NDArray[np.bool_], samples: Indices, intercept: bool) -> None:
+    def _set_up(self, columns: Columns, labels: Labels, samples: Indices, intercept: bool) -> None:
         self._columns, self._samples, self._bias = columns.values, samples, float(intercept)
         self._signs = np.where(labels[samples], 1.0, -1.0)
         member = np.zeros(labels.size)
@@ -73,11 +71,14 @@ class Solver:
         pull = self._pull()
         self.largest_penalty = max(float(pull.max()), 1e-12)
         """The λ from which all weights are zero."""
-        self._solved = {self.largest_penalty: (Solution(self.largest_penalty, samples[:0], pull[:0], log_odds), pull)}
+        empty = Solution(self.largest_penalty, np.empty(0, np.int64), np.empty(0), log_odds)
+        self._solved = {self.largest_penalty: (empty, pull)}
         self._clear()
 
     def _clear(self) -> None:
-        self._working, self._data = self._samples[:0], np.full((1, self._samples.size), self._bias)
+        """Row 0 of `_data` is the intercept's, and row n + 1 that of the feature `_working[n]`."""
+        self._working = np.empty(0, np.int64)
+        self._data = np.full((1, self._samples.size), self._bias)
 
     def solve(self, penalty: float) -> Solution:
         penalty = min(penalty, self.largest_penalty)
@@ -158,7 +159,8 @@ class Solver:
         steps = 4 + theta.size // 24
         for _ in range(_MOST_ROUNDS):
             size = np.abs(self._residuals)
-            roots, hessian = np.sqrt(np.maximum(size * (1 - size), 1e-12)), np.zeros((theta.size, theta.size))
+            roots = np.sqrt(np.maximum(size * (1 - size), 1e-12))
+            hessian = np.zeros((theta.size, theta.size))
             for first in range(0, roots.size, _BLOCK):
                 weighted = data[:, first : first + _BLOCK] * roots[first : first + _BLOCK]
                 hessian += weighted @ weighted.T

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from workers.compiled import compiled_by
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Grid, Volume
+from workers.imaging.hounsfield import not_finite
 from workers.imaging.masks import Mask
 from workers.radiomics import wavelet
 from workers.radiomics.binning import bin_edges, discretise, value_range
@@ -36,7 +37,8 @@ def compute(volume: Volume, mask: Mask, method: Method, as_stored: bool) -> Arra
     if layout.shape:
         parts.append(shape_features((mask if method.resegment_shape else outline).inside, volume.grid.spacing))
     if layout.families:
-        region, voxel_volume = Region(mask.inside), math.prod(volume.grid.spacing)
+        region = Region(mask.inside)
+        voxel_volume = math.prod(volume.grid.spacing)
         for view, band in _bands(volume, mask, method, as_stored):
             parts += _measure(region, band, view, layout, voxel_volume)
     values = np.concatenate(parts).take(layout.picks)
@@ -83,7 +85,7 @@ def _measure(region: Region, band: Band, view: View, layout: Layout, voxel_volum
     values, single = band
     low, high = value_range(values)
     if not math.isfinite(high - low):
-        raise InputError("image-not-finite", "The image has NaN or infinite values near the lesion.", "Repair it.")
+        raise not_finite()
     edges = bin_edges(low, high, view.bin_width, view.bin_count, single)
     counts = discretise(values, edges, region.places, region.levels[region.lead :])
     found: dict[str, Array] = {}

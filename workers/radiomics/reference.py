@@ -18,7 +18,7 @@ import SimpleITK as sitk
 from workers.errors import InputError
 from workers.imaging.geometry import Volume
 from workers.imaging.masks import Mask
-from workers.radiomics.recipe import Params
+from workers.radiomics.parameters import Params
 
 
 def check_installed() -> None:
@@ -58,7 +58,7 @@ def _main(folder: Path) -> None:
         extractor = RadiomicsFeatureExtractor(json.loads((folder / "params.json").read_text()))
         features = extractor.execute(str(folder / "image.mha"), str(folder / "mask.mha"))
         result = {name: float(value) for name, value in features.items()}
-    except (ValueError, IndexError, PyKwalifyException) as error:
+    except (ValueError, TypeError, IndexError, PyKwalifyException) as error:
         result = " ".join(str(error).split())
     (folder / "result.json").write_text(json.dumps(result))
 
