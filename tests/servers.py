@@ -120,9 +120,9 @@ class PostgreSQL(contextlib.ExitStack):
 
 
 class Orthanc(contextlib.ExitStack):
-    """It gives at most 100 studies for a query, as many a PACS does."""
+    """It gives at most `cap` studies for a query, as many a PACS does."""
 
-    def __init__(self):
+    def __init__(self, cap=100):
         super().__init__()
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         http, dicom, self.move_port, self.password = free_port(), free_port(), free_port(), uuid.uuid4().hex
@@ -136,7 +136,7 @@ class Orthanc(contextlib.ExitStack):
             "DicomModalities": {"hepaflow": ["HEPAFLOW", "127.0.0.1", self.move_port]},
             "DicomAlwaysAllowStore": False,
             "DicomCheckModalityHost": True,
-            "LimitFindResults": 100,
+            "LimitFindResults": cap,
             "SyncStorageArea": False,
             "Plugins": ["/usr/share/orthanc/plugins/libOrthancDicomWeb.so"],
         }

@@ -91,8 +91,8 @@ def test_each_protocol_gives_the_folder_s_features_across_a_restart(hepaflow, or
     assert not any(secret in log.read_text() for secret in ("SECRET", orthanc.password, "1.2.826"))
 
 
-@pytest.mark.parametrize("protocol", ["web", "dimse"])
-def test_filters_and_more_studies_than_one_answer_holds(tmp_path, protocol):
+@pytest.mark.parametrize(("protocol", "cap"), [("web", 100), ("web", 25), ("dimse", 25)])
+def test_filters_and_more_studies_than_one_answer_holds(tmp_path, protocol, cap):
     for n in range(130):
         tags = {
             "StudyDate": f"20{10 + n // 12}{n % 12 + 1:02}01",
@@ -101,7 +101,7 @@ def test_filters_and_more_studies_than_one_answer_holds(tmp_path, protocol):
         }
         write_series(tmp_path / str(n), np.zeros((1, 2, 2), np.int16), GRID, PatientID=f"P{n}", **tags)
     listed = write_table(tmp_path / "a.csv", [{"Accession No.": each} for each in ("A1", "A12", "a12", "B7")])
-    with Orthanc() as orthanc:
+    with Orthanc(cap) as orthanc:
         orthanc.upload(tmp_path.rglob("*.dcm"))
         site, url = Site("", "", pacs=access(orthanc)), getattr(orthanc, protocol)
         queries = (

@@ -11,7 +11,7 @@ from pydicom import Dataset, uid
 from pynetdicom import AE, build_role, evt, sop_class
 
 from workers.errors import PassingError
-from workers.pacs.peer import SERIES_KEYS, STUDY_KEYS, TIMEOUT, Access, Keep, Refused, Unreachable
+from workers.pacs.peer import SERIES_KEYS, STUDY_KEYS, TIMEOUT, Access, CutShort, Keep, Refused, Unreachable
 
 _CLASSES: Any = sop_class
 _FIND = _CLASSES.StudyRootQueryRetrieveInformationModelFind
@@ -105,6 +105,8 @@ class Dimse:
             for status, found in association.send_c_find(identifier, _FIND):
                 if (code := _code(status)) in _PENDING and found is not None:
                     yield found
+                elif code in _TOO_MANY:
+                    raise CutShort("The PACS cuts a list short. Have its limit raised, or use --accessions.")
                 elif code:
                     raise PassingError(f"The PACS ends a query with status {code:04X}.")
 

@@ -29,6 +29,10 @@ class Unreachable(PassingError):
     """The PACS is away, or broke off. It may be back soon."""
 
 
+class CutShort(PassingError):
+    """The PACS says that it has more matches than it will list."""
+
+
 class Refused(PassingError):
     """The PACS does not let this node in."""
 
@@ -64,18 +68,46 @@ class Peer(Protocol):
 
 
 def every_study(peer: Peer, filters: Mapping[str, str]) -> Iterator["Dataset"]:
-    """C-FIND has no pages, and a PACS may cap even a paged list. So a full page halves the range of dates.
+    """C-FIND has no pages, and a PACS may cap even a paged list at any length.
 
-    Some studies come twice.
+    Only a list that is shorter than another is sure to be whole. Any other is asked for again in three parts: the day
+    of its middle study, the days before, and the days after. Some studies come twice.
     """
-    first, _, last = filters.get("StudyDate", "-").partition("-")
-    start, stop = date.fromisoformat(first or "19700101"), date.fromisoformat(last or str(date.today() + timedelta(2)))
-    page = list(islice(peer.studies(filters), PAGE if start < stop else None))
-    yield from page
-    if len(page) >= PAGE and start < stop:
-        middle = start + (stop - start) // 2
-        for low, high in (start, middle), (middle + timedelta(1), stop):
-            yield from every_study(peer, {**filters, "StudyDate": f"{low:%Y%m%d}-{high:%Y%m%d}"})
+    waiting, longest = [filters.get("StudyDate", "-")], 0
+    while waiting:
+        first, _, last = (days := waiting.pop()).partition("-")
+        asked = {**filters, "StudyDate": days} if days != "-" else filters
+        page, goes_on = _first_page(peer, asked)
+        yield from page
+        if len(page) < max(longest, 2) and not goes_on:
+            continue
+        longest = max(longest, len(page))
+        dates = sorted(day for day in map(_day_of, page) if day and first <= f"{day:%Y%m%d}" <= (last or "9"))
+        if dates and not (first and first == last):
+            before, day, after = (f"{dates[len(dates) // 2] + timedelta(n):%Y%m%d}" for n in (-1, 0, 1))
+            parts = (first, before), (day, day), (after, last)
+            waiting += (f"{low}-{high}" for low, high in parts if low <= (high or "9"))
+        elif goes_on:
+            yield from peer.studies(asked)
+
+
+def _first_page(peer: Peer, filters: Mapping[str, str]) -> tuple[list["Dataset"], bool]:
+    """And whether more are known or likely to follow."""
+    page: list[Dataset] = []
+    try:
+        page.extend(islice(peer.studies(filters), PAGE))
+    except CutShort:
+        return page, True
+    return page, len(page) == PAGE
+
+
+def _day_of(study: "Dataset") -> date | None:
+    """None also for an anonymiser's stand-in, such as the year 1."""
+    try:
+        day = date.fromisoformat(str(study.get("StudyDate") or ""))
+    except ValueError:
+        return None
+    return day if 1900 <= day.year < 9999 else None
 
 
 def is_address(text: str) -> bool:
