@@ -7,6 +7,8 @@ from pathlib import Path
 from workers.errors import InputError
 
 MAX_FILE_BYTES = 8 << 30
+MAX_DEFLATED_BYTES = 1 << 30
+MAX_PARAMS_BYTES = 1 << 20
 MAX_VOXELS = 1 << 31
 MAX_TABLE_BYTES = 1 << 30
 MAX_TABLE_ROWS = 5_000_000

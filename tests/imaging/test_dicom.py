@@ -1,6 +1,7 @@
 """Our reading of DICOM series, against the voxels that were written and against ITK."""
 
 import random
+import zlib
 
 import gdcm
 import highdicom
@@ -76,6 +77,15 @@ def test_other_encodings(tmp_path, syntax):
         return {"implicit_vr": syntax.is_implicit_VR, "little_endian": syntax.is_little_endian}
 
     assert_true(rewritten(tmp_path, change))
+
+
+def test_a_deflated_file_past_the_limit_is_refused_without_being_held(tmp_path):
+    packer = zlib.compressobj(wbits=-15)
+    megabyte = packer.compress(bytes(1 << 20)) + packer.flush(zlib.Z_FULL_FLUSH)
+    meta = b"\2\0\x10\0UI\x16\0" + uid.DeflatedExplicitVRLittleEndian.encode()
+    (tmp_path / "a.dcm").write_bytes(bytes(128) + b"DICM" + meta + megabyte * 1025)
+    with pytest.raises(InputError, match="unpacks to over"):
+        read_header(tmp_path / "a.dcm")
 
 
 @pytest.mark.parametrize("signed", [False, True])

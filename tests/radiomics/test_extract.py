@@ -102,6 +102,14 @@ def test_a_vast_image_is_refused_from_its_header(tmp_path):
     assert refusal(tmp_path / "vast.nrrd", MASK).code == "too-large"
 
 
+def test_layers_count_as_voxels_and_no_imaginary_part_is_dropped(tmp_path):
+    fields = "type: uchar", "dimension: 4", "sizes: 3000 128 128 64", "kinds: list domain domain domain"
+    (tmp_path / "layers.nrrd").write_text("\n".join(["NRRD0004", *fields, "encoding: raw", "", ""]))
+    assert refusal(tmp_path / "layers.nrrd", MASK).code == "too-large"
+    assert refusal(sitk.Cast(IMAGE, sitk.sitkComplexFloat32), MASK).code == "image-unreadable"
+    assert refusal(IMAGE, MASK, {"setting": {"interpolator": True}}).code == "params-unsupported"
+
+
 def test_two_slices_are_interpolated_as_a_mirrored_spline():
     """ITK reads beyond such an image, so SciPy is the reference."""
     voxels = np.random.default_rng(0).normal(0, 100, (2, 6, 6))

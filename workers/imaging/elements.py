@@ -5,8 +5,12 @@ indexing an archive. This only finds the bytes of the few that are wanted, and l
 """
 
 import os
+import zlib
 from collections.abc import Container
 from struct import Struct
+
+from workers.errors import InputError
+from workers.limits import MAX_DEFLATED_BYTES
 
 PIXEL_DATA = 0x7FE00010
 PLACE = Struct("<QQ")
@@ -14,7 +18,8 @@ PLACE = Struct("<QQ")
 
 _TRANSFER_SYNTAX = 0x00020010
 _IMPLICIT = b"1.2.840.10008.1.2"
-_NOT_WALKED = (b"1.2.840.10008.1.2.2", b"1.2.840.10008.1.2.1.99", b"")  # Big endian, deflated, unstated.
+_DEFLATED = b"1.2.840.10008.1.2.1.99"
+_NOT_WALKED = (_DEFLATED, b"1.2.840.10008.1.2.2", b"")  # The others are big endian and unstated.
 _LONG = frozenset((b"OB", b"OD", b"OF", b"OL", b"OV", b"OW", b"SQ", b"SV", b"UC", b"UN", b"UR", b"UT", b"UV"))
 _UNDEFINED = 0xFFFFFFFF
 _WINDOW = 8192
@@ -40,6 +45,8 @@ def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes]
         group, element, vr, length = _explicit(data, at)
         if in_meta and group != 2:
             syntax = found.pop(_TRANSFER_SYNTAX, b"").rstrip(b"\0 ")
+            if syntax == _DEFLATED:
+                _check_inflated(descriptor, base + at)
             if syntax in _NOT_WALKED or (implicit := syntax == _IMPLICIT) == (vr.isalpha() and vr.isupper()):
                 return None
             in_meta = False
@@ -69,3 +76,13 @@ def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes]
     if depth or base + at > size:
         raise CutOffError(found)
     return found
+
+
+def _check_inflated(descriptor: int, at: int) -> None:
+    """pydicom inflates the whole file to read its header."""
+    stream, total = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not stream.eof and (block := os.pread(descriptor, _WINDOW, at)):
+        at, total = at + len(block), total + len(stream.decompress(block))
+        if total > MAX_DEFLATED_BYTES:
+            reason = f"A deflated DICOM file unpacks to over {MAX_DEFLATED_BYTES:,} bytes."
+            raise InputError("too-large", reason, "Export it again, uncompressed.")

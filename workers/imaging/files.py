@@ -26,7 +26,7 @@ def open_volume(source: Source) -> Volume:
 
         return open_series(Path(source), "image")
     image = _image(source, "image")
-    if image.GetNumberOfComponentsPerPixel() > 1:
+    if image.GetNumberOfComponentsPerPixel() > 1 or "complex" in image.GetPixelIDTypeAsString():
         raise InputError("image-unreadable", "The image has several values per voxel.", "Give one scalar volume.")
     return Volume.of(image)
 
@@ -92,7 +92,8 @@ def _read(path: Path, what: str) -> sitk.Image:
     reader.SetFileName(str(path))
     try:
         reader.ReadImageInformation()
-        check_voxels(reader.GetSize()[::-1], what)
+        layers = reader.GetNumberOfComponents()
+        check_voxels(reader.GetSize()[::-1] + (layers,) * (layers > 1), what)
         if is_whole(path, reader):
             return reader.Execute()  # type: ignore[no-any-return]
         detail = "it is cut off or damaged"

@@ -11,8 +11,8 @@ MAX_LEVELS = 8192
 
 def bin_edges(low: float, high: float, width: float, count: int | None, single: bool) -> Array:
     """Edges with pyradiomics' own rounding: flat high-pass bands sit within 1e-15 of the edge at zero."""
-    levels = count or (high - low) / width
-    if levels > MAX_LEVELS:
+    levels = count or high // width - low // width + 1
+    if not levels <= MAX_LEVELS:
         raise InputError(
             "too-many-levels",
             f"Values from {low:g} to {high:g} make {levels:.0f} grey levels; the limit is {MAX_LEVELS}.",

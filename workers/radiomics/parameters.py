@@ -76,6 +76,10 @@ def _is_wavelet(value: Any) -> bool:
     return value in pywt.wavelist(kind="discrete")
 
 
+def _is_interpolator(value: Any) -> bool:
+    return value in (*INTERPOLATORS, None) and value is not True  # True equals 1.
+
+
 _FLAG = _Setting(False, "true or false", lambda value: type(value) is bool)
 INTERPOLATORS: dict[str | int, str] = {
     **{name: name for name in ("sitkBSpline", "sitkLinear", "sitkNearestNeighbor")},
@@ -100,7 +104,7 @@ _VIEW_SETTINGS = {
 }
 WHOLE_CASE_SETTINGS = {
     "resampledPixelSpacing": _numbers("three numbers, none below 0", range(3, 4), lambda step: step >= 0),
-    "interpolator": _only(*INTERPOLATORS, None),
+    "interpolator": _Setting("sitkBSpline", "", _is_interpolator, others_exist=True),
     "padDistance": _whole(5, 0),
     "preCrop": _FLAG,
     "normalize": _FLAG,

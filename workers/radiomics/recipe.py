@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from workers import versions
+from workers.limits import MAX_PARAMS_BYTES, check_bytes
 from workers.radiomics import names
 from workers.radiomics.parameters import (
     INTERPOLATORS,
@@ -113,6 +114,7 @@ def load_recipe(params: Params | str | PathLike[str] | None, engine: str = Engin
     if isinstance(params, Mapping):
         return _from_text(as_text(params), Engine(engine))
     try:
+        check_bytes(Path(params), "parameter file", MAX_PARAMS_BYTES)
         return _from_text(Path(params).read_bytes(), Engine(engine))
     except OSError as error:
         raise invalid(f"The parameter file cannot be read: {error.strerror}.", "Check its path.") from error
@@ -128,6 +130,7 @@ def _from_text(text: bytes, engine: Engine) -> Recipe:
     given = mapping(params.get("setting"), "setting")
     choice = checked_settings({name: given[name] for name in ("label", "label_channel") if name in given})
     method = _method(params, given) if engine is Engine.NATIVE else None
+    as_text(params)  # Refuses what YAML has and a job cannot carry, such as a date.
     return Recipe(params, engine, method, choice["label"], choice["label_channel"])
 
 
