@@ -6,7 +6,7 @@ import secrets
 
 from sqlalchemy import Connection, select
 
-from db.rows import upsert
+from db.rows import set_setting, setting, upsert
 from db.tables import accounts
 
 
@@ -24,6 +24,11 @@ def fits(password: str, secret: str) -> bool:
 
 def set_password(connection: Connection, name: str, password: str) -> None:
     upsert(connection, accounts, ["name"], [{"name": name, "secret": new_secret(password)}])
+    set_setting(connection, "accounts", True)
+
+
+def were_ever_made(connection: Connection) -> bool:
+    return bool(setting(connection, "accounts"))
 
 
 def remove(connection: Connection, name: str) -> bool:

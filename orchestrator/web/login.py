@@ -25,7 +25,7 @@ class Session:
 
 
 class Logins:
-    """The shared user exists only for as long as there is no named one."""
+    """The shared user ends for good with the first named one."""
 
     def __init__(self, site: Site, shared_password: str) -> None:
         self._site, self._shared = site, {SHARED_USER: accounts.new_secret(shared_password)}
@@ -35,7 +35,7 @@ class Logins:
 
     def _secrets(self) -> dict[str, str]:
         with self._site.engine.connect() as connection:
-            return accounts.secrets_by_name(connection) or self._shared
+            return accounts.secrets_by_name(connection) if accounts.were_ever_made(connection) else self._shared
 
     def check(self, name: str, password: str) -> Session | None:
         """An unknown name takes as long as a known one. After too many failures, even the right password waits."""

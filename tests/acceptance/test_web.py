@@ -217,3 +217,5 @@ def test_without_a_login_every_route_refuses_and_changes_need_their_own_form(hep
         requests.get(f"{address}/api/overview", auth=each).status_code for each in (user, *[("ada", "x")] * 10, user)
     ]
     assert statuses == [200] + [401] * 11
+    hepaflow("users", "remove", "ada")
+    assert requests.post(f"{address}/login", shared).status_code == 401
