@@ -1,14 +1,16 @@
-"""Where voxels lie in the patient."""
+"""Where voxels lie in the patient. SimpleITK loads on first use: planning needs none of it, and it takes 100 MB."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 Array = NDArray[Any]
 Box = tuple[slice, ...]
@@ -27,7 +29,7 @@ class Grid:
     direction: tuple[float, ...] = IDENTITY
 
     @classmethod
-    def of(cls, image: sitk.Image) -> "Grid":
+    def of(cls, image: "sitk.Image") -> "Grid":
         return cls(image.GetSize()[::-1], image.GetSpacing()[::-1], image.GetOrigin(), image.GetDirection())
 
     @classmethod
@@ -78,13 +80,17 @@ class Grid:
         low, high = (end.clip(0, self.shape).astype(int) for end in (reach.min(axis=0), reach.max(axis=0) + 2))
         return tuple(map(slice, low.tolist(), high.tolist()))
 
-    def resampled(self, image: sitk.Image, interpolator: int, beyond: float) -> Array:
+    def resampled(self, image: "sitk.Image", interpolator: int, beyond: float) -> Array:
+        import SimpleITK as sitk
+
         size, spacing = self.shape[::-1], self.spacing[::-1]
         moved = sitk.Resample(image, size, sitk.Transform(), interpolator, self.origin, spacing, self.direction, beyond)
         return sitk.GetArrayFromImage(moved)
 
-    def image(self, voxels: Array | None = None) -> sitk.Image:
+    def image(self, voxels: Array | None = None) -> "sitk.Image":
         """Make a SimpleITK image here. Without voxels it serves only to convert coordinates."""
+        import SimpleITK as sitk
+
         image = sitk.Image(1, 1, 1, sitk.sitkUInt8) if voxels is None else sitk.GetImageFromArray(voxels)
         image.SetSpacing(self.spacing[::-1])
         image.SetOrigin(self.origin)
@@ -100,11 +106,13 @@ class Volume:
     read: Callable[[Box], Array]
 
     @classmethod
-    def of(cls, image: sitk.Image) -> "Volume":
+    def of(cls, image: "sitk.Image") -> "Volume":
+        import SimpleITK as sitk
+
         # The view does not own its memory: each read is copied while the closure keeps the image alive.
         return cls(Grid.of(image), lambda box: np.array(sitk.GetArrayViewFromImage(image)[box]))
 
-    def image(self) -> sitk.Image:
+    def image(self) -> "sitk.Image":
         return self.grid.image(self.read(self.grid.box))
 
     def crop(self, box: Box) -> "Volume":

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import SimpleITK as sitk
 
 from workers.errors import InputError
 from workers.imaging.geometry import Array, Box, Grid, Volume, bounding_box, extent_of
@@ -93,6 +92,8 @@ def between_voxels() -> InputError:
 
 
 def _nearest(own: Volume, target: Grid) -> Mask:
+    import SimpleITK as sitk
+
     box, image = target.box_around(own.grid.corners()), own.grid.image(own.read(own.grid.box).astype(np.uint8))
     mask = Mask.around(target.crop(box).resampled(image, sitk.sitkNearestNeighbor, 0), [part.start for part in box])
     if mask is None:
