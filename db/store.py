@@ -47,7 +47,10 @@ class ArtifactStore:
             raise NodeError(f"This node cannot write to the store: {error.strerror}.") from None
 
     def get(self, name: str) -> bytes:
-        data = self.path(name).read_bytes()
+        try:
+            data = self.path(name).read_bytes()
+        except FileNotFoundError:
+            raise SetupError(f"The store lacks the artifact {name}. Restore it from a backup.") from None
         if not name.startswith(hashlib.sha256(data).hexdigest()):
             raise SetupError(f"The artifact {name} is damaged. Restore it from a backup.")
         return data

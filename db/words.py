@@ -20,6 +20,9 @@ class FileKind(StrEnum):
     FAULT = "fault"
 
 
+PACKED = ".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".7z", ".rar"
+"""The endings of files that a user must unpack."""
+
 USED = "used"
 """The outcome of a file that is part of a stack or gives a lesion. Any other outcome is why a file is left out."""
 

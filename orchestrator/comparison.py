@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from db import jobs
+from db.arrays import put_array
 from db.errors import SetupError
 from db.queries import eligible
 from db.rows import digest, set_setting, setting
@@ -26,7 +27,6 @@ from orchestrator.settings import Settings
 from orchestrator.training import enough, listed, phase_sets
 from orchestrator.writers import Export
 from workers import versions
-from workers.imaging.crops import crop_bytes
 from workers.learning.folds import FOLDS
 from workers.learning.statistics import patients_by_class
 from workers.learning.verdict import LEAST_PATIENTS
@@ -47,7 +47,7 @@ def compare_table(path: Path, wanted: Sequence[str], slots: int, **columns: Any)
     with tempfile.TemporaryDirectory(prefix="hepaflow-") as folder:
         alone = Settings.model_construct(workspace=Path(folder), slots=slots)
         with open_pipeline(alone, create=True) as pipeline:
-            source = {"table": pipeline.site.store.put(crop_bytes(table.values), ".npy")}
+            source = {"table": put_array(pipeline.site.store, table.values)}
             contest = Contest(pipeline, table.labels, table.patients)
             contest.hold(list(trials_on(source, table.names, wanted)))
     return _export(contest, wanted)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from PIL import Image
 from sqlalchemy import ColumnElement, select
 
+from db.arrays import get_array
 from db.site import Site
 from db.tables import jobs, lesions, models, patients, predictions, studies
 from db.words import ModelKind
 from orchestrator.learners import crop_plan
-from workers.imaging.crops import crop_from
 from workers.kinds.predict_cnn import loaded
 from workers.vision.explanation import heat_maps, sheet
 
@@ -25,7 +25,7 @@ def explanations(site: Site, among: ColumnElement[bool]) -> Iterator[tuple[int, 
         keys = (crop_plan(design, int(job_id)).key for job_id in row.inputs.split("+"))
         with site.engine.connect() as connection:
             crops = [
-                crop_from(store.get(connection.execute(select(jobs.c.result).filter_by(key=key)).scalar_one()))
+                get_array(store, connection.execute(select(jobs.c.result).filter_by(key=key)).scalar_one())
                 for key in keys
             ]
         heat = heat_maps(design, members, store.path(design.weights) if design.weights else None, crops)

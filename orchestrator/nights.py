@@ -64,10 +64,8 @@ def request_for(site: Site, allow_missing: bool) -> tuple[Request, list[str]]:
                 continue
             given.append(source)
             if source.kind in COPIED and not allow_missing and not site.local(source.path).exists():
-                notes.append(
-                    f"A sheet of {source.kind} is gone, and what it said is kept. `hepaflow doctor` names it, "
-                    "and `hepaflow nightly --allow-missing` stops looking for it."
-                )
+                remedy = "`hepaflow doctor` names it, and `hepaflow nightly --allow-missing` stops looking for it."
+                notes.append(f"A sheet of {source.kind} is gone, and what it said is kept. {remedy}")
         queries = [each for each in remembered_queries(connection) if mirror_of(each.url) in [s.path for s in given]]
     return Request(given, {}, allow_missing, 0, queries), notes
 

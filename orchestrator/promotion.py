@@ -59,6 +59,8 @@ class Judge:
         passed, reason, figures = verdict(found, number, [row.id for row in champion], [row.id for row in earlier])
         if champion and not passed:
             standing = Standing.DECLINED
+            if not champion[0].validated:
+                reason += f" The champion is unvalidated too: `hepaflow models promote {number} --force` replaces it."
         else:  # A first model that fails still predicts, marked as unvalidated.
             waits = self.needs_approval and model.standing != Standing.CHAMPION
             standing = Standing.AWAITING if waits else Standing.CHAMPION

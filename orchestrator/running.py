@@ -86,7 +86,10 @@ def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
     _conclude(pipeline, notes + [text for text, _ in skipped])
     with pipeline.site.engine.begin() as connection:
         if not _gave_something(connection, request.source):
-            raise SetupError("Nothing in the source was usable. `hepaflow export problems` (or files) says why.")
+            hint = " Check the filters too." if request.queries else ""
+            if not hint and request.source.kind is SourceKind.ARCHIVE:
+                hint = " A folder must hold DICOM files; images that are converted need a manifest."
+            raise SetupError(f"Nothing in the source was usable. `hepaflow export problems` (or files) says why.{hint}")
         for earlier in runs.orphans(connection, Command.RUN):
             if request_of(earlier).source == request.source:
                 runs.end(connection, earlier.id, State.DONE, "")

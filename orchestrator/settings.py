@@ -131,6 +131,14 @@ class Settings(BaseSettings):
     def _split_names(cls, names: Any) -> Any:
         return re.findall(r"\w+", names.lower()) if isinstance(names, str) else names
 
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _no_settings(cls, words: Any) -> Any:
+        """In TOML, a line that is added below a table's heading falls into that table."""
+        if isinstance(words, dict) and (strays := words.keys() & cls.model_fields.keys()):
+            raise ValueError(f"{min(strays)} is a setting, and belongs above the first [heading]")
+        return words
+
     @field_validator("night_at", mode="before")
     @classmethod
     def _read_clock(cls, at: Any) -> Any:
@@ -217,4 +225,7 @@ def _from_file(workspace: Path) -> dict[str, Any]:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None
-    return values | {name: workspace / str(values[name]) for name in ("store", "params", "weights") if name in values}
+    if "workspace" in values:
+        raise SetupError(f"{path} cannot set the workspace, which is its own folder. Use --workspace.")
+    paths = values.keys() & {"store", "params", "weights"}
+    return values | {name: workspace / os.path.expanduser(str(values[name])) for name in paths}  # noqa: PTH111

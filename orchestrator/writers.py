@@ -2,7 +2,7 @@
 
 import csv
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,19 +43,9 @@ def write_csv(export: Export, file: TextIO) -> None:
         file.write(f"{joined(cells)},{numbers}\n" if numbers_from < len(kinds) else f"{joined(cells)}\n")
 
 
-def check_file(path: Path) -> Callable[[Export, Path], None]:
-    """Returns the writer that the file's name asks for."""
-    write = {".csv": _csv, ".xlsx": _excel, ".parquet": _parquet}.get(path.suffix.lower())
-    if write is None:
-        raise InputError("format-unknown", f"{path.name} names no known format.", "End it in .csv, .xlsx or .parquet.")
-    if not path.parent.is_dir():
-        raise InputError("folder-missing", f"The folder {path.parent} does not exist.", "Make it first.")
-    return write
-
-
 def write_file(export: Export, path: Path) -> None:
     """An earlier file stays until the new one is whole."""
-    write = check_file(path)
+    write = {".csv": _csv, ".xlsx": _excel, ".parquet": _parquet}[path.suffix.lower()]
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
         write(export, Path(folder, path.name))
         Path(folder, path.name).replace(path)

@@ -86,6 +86,8 @@ def _patiently(action: Callable[..., Any], *arguments: Any) -> Any:
 def safe_text(error: Exception) -> str:
     if isinstance(error, PassingError | SetupError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return "It needs more memory than its process can have."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}. Check that the node can reach the source and the store."
     frames = traceback.extract_tb(error.__traceback__)[-3:]

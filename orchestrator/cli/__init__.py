@@ -26,6 +26,8 @@ def _explanation(error: Exception) -> str | None:
     """None for what is our fault, which keeps its traceback."""
     if isinstance(error, InputError | SetupError | OSError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return "This needs more memory than the process can have. Check the input's size and spacing."
     from orchestrator.failures import service_fault
 
     return service_fault(error)

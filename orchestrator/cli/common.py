@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
+FOLDER = click.Path(path_type=Path, file_okay=False)
 
 
 def _note_workspace(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
@@ -21,7 +22,7 @@ def _note_workspace(context: click.Context, _: click.Parameter, folder: Path | N
 
 
 workspace_option = click.option(
-    "--workspace", type=PATH, expose_value=False, callback=_note_workspace, help="The workspace's folder."
+    "--workspace", type=FOLDER, expose_value=False, callback=_note_workspace, help="The workspace's folder."
 )
 slots_option = click.option("--slots", type=click.IntRange(1), help="Jobs to run at once. [default: one per core]")
 out_option = click.option("--out", type=FILE, help="A .csv, .xlsx or .parquet file. [default: CSV on standard output]")

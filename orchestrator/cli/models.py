@@ -54,10 +54,14 @@ def rollback(version: int | None) -> None:
 @workspace_option
 def export_model(version: int | None, out: Path | None) -> None:
     """Write a version, or the best champion, as one file with no patient data."""
+    from orchestrator.outputs import check_output, inputs_of
     from orchestrator.transfer import export_model
     from orchestrator.workspace import open_site
 
-    print(export_model(open_site(settings()), version, out))
+    site = open_site(settings())
+    if out:
+        check_output(out, (), inputs_of(site))
+    print(export_model(site, version, out))
 
 
 @models.command("import")

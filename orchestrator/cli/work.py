@@ -12,6 +12,7 @@ from db.errors import SetupError
 from db.words import ModelKind
 from orchestrator.cli.common import (
     FILE,
+    FOLDER,
     PATH,
     cli,
     database,
@@ -120,9 +121,12 @@ def nightly(allow_missing: bool, slots: int | None) -> None:
 def report(out: Path | None) -> None:
     """Write the report: one HTML file, with no patient identifiers."""
     from orchestrator.cohort import load_cohort
+    from orchestrator.outputs import check_output
     from orchestrator.report import write_report
     from orchestrator.workspace import open_site
 
+    if out:
+        check_output(out, (".html", ".htm"), ())
     site = open_site(chosen := settings())
     with site.engine.connect() as connection:
         cohort = load_cohort(connection)
@@ -149,12 +153,13 @@ def compare(
 ) -> None:
     """Compare selectors, classifiers, features, phases, wavelets and CNNs, in five folds by patient."""
     from orchestrator.comparison import compare_table, compare_workspace
-    from orchestrator.writers import check_file
+    from orchestrator.outputs import TABLES, check_output, inputs_of
+    from orchestrator.workspace import open_site
 
     if bool(table) != bool(columns["target"]) or (not table and any(columns.values())):
         raise click.UsageError("--table and --target go together, and --positive and --patient go with them.")
     if out:
-        check_file(out)
+        check_output(out, TABLES, [table] if table else inputs_of(open_site(settings())))
     if table:
         write(compare_table(table, only or COMPARISONS[:1], settings(slots=slots).slot_count, **columns), out)
     else:
@@ -202,9 +207,14 @@ def status(as_json: bool) -> None:
 @workspace_option
 def export(what: str, out: Path | None, everything: bool) -> None:
     """Write a table of results."""
+    from orchestrator import outputs
     from orchestrator.exports import TABLES
+    from orchestrator.workspace import open_site
 
-    with database().connect() as connection:
+    site = open_site(settings())
+    if out:
+        outputs.check_output(out, outputs.TABLES, outputs.inputs_of(site))
+    with site.engine.connect() as connection:
         write(TABLES[what](connection, everything), out)
 
 
@@ -212,7 +222,7 @@ def export(what: str, out: Path | None, everything: bool) -> None:
 @click.argument("patient_ids", nargs=-1)
 @click.option("--all", "everyone", is_flag=True, help="Every patient's.")
 @click.option("--to", metavar="PACS", help="https://host/dicom-web or dicom://TITLE@host:port. [default: send_to]")
-@click.option("--out", type=PATH, help="Write the files into this folder, and send nothing.")
+@click.option("--out", type=FOLDER, help="Write the files into this folder, and send nothing.")
 @click.option("--again", is_flag=True, help="Also what has been sent before.")
 @workspace_option
 def send(patient_ids: tuple[str, ...], everyone: bool, to: str | None, out: Path | None, again: bool) -> None:
@@ -243,7 +253,7 @@ def extract(image: Path, mask: Path, params: Path | None, segment: str | None, e
 
 
 @cli.command()
-@click.argument("folder", type=PATH)
+@click.argument("folder", type=FOLDER)
 @click.argument("backbones", nargs=-1)
 def weights(folder: Path, backbones: tuple[str, ...]) -> None:
     """Download ImageNet weights into FOLDER, for a site with no network. The default backbone is resnet50."""
@@ -262,7 +272,7 @@ def weights(folder: Path, backbones: tuple[str, ...]) -> None:
 
 @cli.command()
 @click.argument("patient_id")
-@click.option("--out", type=PATH, default=".", help="The folder for the pictures.")
+@click.option("--out", type=FOLDER, default=".", help="The folder for the pictures.")
 @workspace_option
 def explain(patient_id: str, out: Path) -> None:
     """Draw where the CNN looked, for each of a patient's lesions."""

@@ -16,7 +16,7 @@ from workers.imaging.geometry import Array, Grid, extent_of
 from workers.imaging.phases import Phase, phase_in
 from workers.imaging.segments import References
 
-_NAME_IT = "Name its series_uid and acquisition in a --masks table."
+_NAME_IT = "Name its series_uid and acquisition, from `hepaflow export stacks`, in a --masks table."
 _SAME_GRID, _SAME_LATTICE, _SAME_EXTENT = 3, 2, 1
 
 
@@ -112,12 +112,12 @@ def _by_phase(stacks: list[Stack], path: str) -> Stack:
     phase = next(filter(None, map(phase_in, reversed(path.split("/")))), None)
     if named := [stack for stack in stacks if stack.phase is phase]:
         return _one(named, "The mask fits")
+    if broken := next((stack for stack in stacks if not stack.study.is_whole), None):
+        reason = f"The mask fits {broken}, but may belong to a stack of that study that cannot be used."
+        raise InputError("mask-ambiguous", reason, f"Mend that stack. Or: {_NAME_IT}")
     stack = _one(stacks, "The mask fits")
     if phase and stack.phase is not Phase.UNKNOWN:
         raise InputError("mask-ambiguous", f"The mask's path says {phase}, but it fits only {stack}.", _NAME_IT)
-    if not stack.study.is_whole:
-        reason = f"The mask fits {stack}, but may belong to a stack of that study that cannot be used."
-        raise InputError("mask-ambiguous", reason, f"Mend that stack. Or: {_NAME_IT}")
     return stack
 
 
@@ -127,8 +127,8 @@ def _one(stacks: list[Stack], lead: str) -> Stack:
         remedy = "Compare it with `hepaflow export stacks`, and look for that study's problems."
         raise InputError("mask-unmatched", f"{lead} a series that is not among the usable stacks.", remedy)
     if len({(stack.study, stack.pass_number) for stack in stacks}) > 1:
-        listed = ", ".join(f"{stack} of acquisition {stack.acquisition}" for stack in stacks[:8])
-        raise InputError("mask-ambiguous", f"{lead} several stacks: {listed}.", _NAME_IT)
+        names = (str(s) if s.acquisition is None else f"{s} of acquisition {s.acquisition}" for s in stacks[:8])
+        raise InputError("mask-ambiguous", f"{lead} several stacks: {', '.join(names)}.", _NAME_IT)
     return stacks[0]
 
 

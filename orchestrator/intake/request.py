@@ -11,7 +11,7 @@ from db.errors import SetupError
 from db.paths import disk_name
 from db.site import Site, mirror_of
 from db.tables import stacks
-from db.words import SourceKind
+from db.words import PACKED, SourceKind
 from orchestrator.intake import label_sheets, mask_files, phase_rules
 from orchestrator.intake.box_files import holds_boxes, read_boxes
 from orchestrator.intake.copies import COPIED, copy_of, keep_copy
@@ -21,7 +21,7 @@ from orchestrator.intake.sheets import Row, read_sheet
 from orchestrator.intake.sources import Source, absolute, forget, probably_unmounted, remember_source, remembered
 from orchestrator.progress import say
 
-_NO_TABLES = ".dcm", ".nii", ".nii.gz", ".nrrd", ".mha", ".zip", ".tar", ".tar.gz", ".tgz", ".7z", "dicomdir"
+_NO_TABLES = ".dcm", ".nii", ".nii.gz", ".nrrd", ".mha", "dicomdir", *PACKED
 
 SHEETS: dict[SourceKind, Callable[[Path], list[Row]]] = {
     SourceKind.LABELS: partial(read_sheet, columns=label_sheets.COLUMNS),

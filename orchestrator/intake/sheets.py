@@ -68,9 +68,8 @@ def sheet_rows(path: Path, columns: Columns) -> Iterator[Row]:
     tables = list(found if spreadsheet else islice(found, 1))
     if not tables:
         needed = "; ".join(" or ".join(group) for group in columns.needed)
-        raise unreadable(
-            path, f"has no header row with these columns: {needed}", "Add or rename them, or give the right table."
-        )
+        remedy = "Add or rename them, or give the right table."
+        raise unreadable(path, f"has no header row with these columns: {needed}", remedy)
     if spreadsheet and len(tables) > 1:
         raise unreadable(path, f"has {len(tables)} worksheets with these columns", "Keep the one that is meant.")
     (number, cells), lines = tables[0]

@@ -46,10 +46,8 @@ def remember_source(connection: Connection, site: Site, source: Source, given_at
 
 def remembered(connection: Connection, *kinds: SourceKind, after: float = -1, forgotten: bool = False) -> list[Source]:
     """The one that was given last comes last. With `forgotten`, those that were given up are among them."""
-    query = sources.select().where(
-        sources.c.kind.in_(kinds), ~sources.c.missing | forgotten, sources.c.given_at > after
-    )
-    query = query.order_by(sources.c.given_at, sources.c.id)
+    query = sources.select().where(sources.c.kind.in_(kinds), sources.c.given_at > after)
+    query = query.where(~sources.c.missing | forgotten).order_by(sources.c.given_at, sources.c.id)
     return [Source(row.id, SourceKind(row.kind), Path(disk_name(row.path))) for row in connection.execute(query)]
 
 

@@ -30,6 +30,7 @@ from workers.vision.catalogue import BACKBONES, COCO, PRESETS, WITH_WEIGHTS
 OK, NOTE, FAIL = "ok", "note", "FAIL"
 
 _LEAST_FREE = 1e9
+_LATEST_ARTIFACTS = 200
 
 
 class Finding(NamedTuple):
@@ -77,6 +78,13 @@ class Doctor:
             free = shutil.disk_usage(root).free
         verdict, remedy = (OK, "") if free >= _LEAST_FREE else (FAIL, " Make room on it.")
         yield Finding(verdict, f"{root} is writable, with {free / 1e9:,.1f} GB free.{remedy}")
+        # A store that was copied before the database was lacks the latest.
+        mask = tables.outlines.c.location["artifact"].as_string()
+        masks = select(mask).where(mask.is_not(None)).order_by(tables.outlines.c.id.desc())
+        models = select(tables.models.c.artifact).order_by(tables.models.c.id.desc())
+        names = [name for query in (masks, models) for (name,) in self._rows(query.limit(_LATEST_ARTIFACTS))]
+        if lacking := sum(not self._site.store.path(name).is_file() for name in names):
+            yield Finding(FAIL, f"It lacks {lacking:,} of the latest {len(names):,} masks and models. Restore them.")
 
     def sources(self) -> Iterator[Finding]:
         with self._site.engine.connect() as connection:

@@ -84,13 +84,24 @@ def test_one_class_gives_features_and_no_model(hepaflow, run, tmp_path):
     assert "No model" in hepaflow("predict", ok=False).stderr
 
 
+def test_an_emptied_cell_takes_its_label_back_and_no_export_replaces_the_manifest(hepaflow, tmp_path):
+    rows = write_cohort(tmp_path, 2)
+    hepaflow("run", manifest := write_table(tmp_path / "m.csv", rows))
+    hepaflow("run", write_table(manifest, [rows[0] | {"diagnosis": ""}, rows[1]]))
+    assert [row["diagnosis"] for row in hepaflow.export("lesions")] == ["", "1"]
+    assert "not replaced" in hepaflow("export", "lesions", "--out", manifest, ok=False).stderr
+    assert "End it in .html" in hepaflow("report", "--out", hepaflow.workspace / "hepaflow.sqlite", ok=False).stderr
+
+
 def test_a_run_that_cannot_start_or_use_anything_fails(hepaflow, run, tmp_path):
     assert "holds no workspace" in hepaflow("status", ok=False).stderr
     assert "does not exist" in hepaflow("run", tmp_path / "absent.csv", ok=False).stderr
-    assert "image and mask" in run([{"picture": "a"}], ok=False)
+    assert "image; mask" in run([{"picture": "a"}], ok=False)
     assert "Nothing in the source was usable" in run([{"image": "a.nii", "mask": "b.nii"}], ok=False)
     (hepaflow.workspace / "hepaflow.toml").write_text("slotz = 2")
     assert "slotz: not a setting" in hepaflow("status", ok=False).stderr
+    (hepaflow.workspace / "hepaflow.toml").write_text('[labels]\n"LR-5" = true\nrequire_approval = true')
+    assert "require_approval is a setting" in hepaflow("status", ok=False).stderr
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])

@@ -144,5 +144,9 @@ def test_a_backup_restores_everything(cluster, postgresql, tmp_path):
             [program("pg_restore"), "--no-owner", "-d", restored.database_url, tmp_path / "dump"], check=True
         )
         assert [restored.export(name) for name in ("features", "predictions", "models")] == before
+        model = next(restored.store.glob("*/*.json"))
+        model.rename(aside := tmp_path / "aside")
+        assert "lacks 1 of" in restored("doctor", "store", ok=False).stdout
+        aside.rename(model)
         restored.worker()
         assert "1 extract job, 1 predict job." in restored("run", write_table(tmp_path / "m.csv", rows)).stderr

@@ -1,7 +1,5 @@
 """What a network sees of a lesion, in Hounsfield units."""
 
-import io
-
 import numpy as np
 import SimpleITK as sitk
 
@@ -40,12 +38,3 @@ def crop(volume: Volume, region: Region, cube: bool) -> Array:
     if not np.isfinite(samples).all():
         raise not_finite()
     return np.rint(samples).clip(-32768, 32767).astype(np.int16)
-
-
-def crop_bytes(samples: Array) -> bytes:
-    np.save(file := io.BytesIO(), samples)
-    return file.getvalue()
-
-
-def crop_from(data: bytes) -> Array:
-    return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
+from db.arrays import get_array
 from db.features import load_table
 from db.jobs import Job, Store
 from db.site import Site
-from workers.imaging.crops import crop_from
 from workers.learning.folds import grouped_folds
 
 
@@ -17,7 +17,7 @@ def run(site: Site, job: Job) -> Store:
     payload = job.payload
     samples = json.loads(site.store.get(payload["samples"]))
     if "table" in samples:
-        table = crop_from(site.store.get(samples["table"]))
+        table = get_array(site.store, samples["table"])
     else:
         with site.engine.connect() as connection:
             table = load_table(connection, samples["recipe"], samples["width"], samples["vectors"])

@@ -2,10 +2,11 @@
 
 from sqlalchemy import select
 
+from db.arrays import put_array
 from db.jobs import Job, Store
 from db.site import Site
 from db.tables import features
-from workers.imaging.crops import crop, crop_bytes
+from workers.imaging.crops import crop
 from workers.inputs import open_stack, outline_of, region_of, stored_stack
 
 
@@ -16,5 +17,5 @@ def run(site: Site, job: Job) -> Store:
         recipe_id, carried = connection.execute(query).one()
     region = region_of(site, outline, recipe_id, carried)
     samples = crop(open_stack(site, stored_stack(site, outline.stack_id)), region, job.payload["cube"])
-    artifact = site.store.put(crop_bytes(samples), ".npy")
+    artifact = put_array(site.store, samples)
     return lambda _: artifact

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 
+from db.arrays import get_array
 from db.jobs import Job, Store
 from db.rows import insert_new
 from db.site import Site
 from db.store import ArtifactStore
 from db.tables import findings, studies
 from workers.flags import NEW_SCANNER, on_new_scanners
-from workers.imaging.crops import crop_from
 from workers.imaging.geometry import Array, Grid
 from workers.learning.detection import share_of
 from workers.learning.model import DetectorModel
@@ -28,7 +28,7 @@ def run(site: Site, job: Job) -> Store:
     rows = []
     for study_id, inputs, study in job.payload["studies"]:
         start, stop = study["region"]
-        pixels = crop_from(site.store.get(study["artifact"]))[start:stop]
+        pixels = get_array(site.store, study["artifact"])[start:stop]
         found = detect(network, pixels, PRESETS[model.design["preset"]].magnification)
         share = share_of(found)
         rows.append(

@@ -10,7 +10,7 @@ from db.jobs import Job, Store
 from db.paths import disk_name, joined
 from db.rows import digest, insert_new, upsert
 from db.site import Site
-from db.words import USED, FileKind
+from db.words import PACKED, USED, FileKind
 from workers.errors import InputError
 from workers.imaging.files import SUFFIXES
 from workers.imaging.headers import OWN_MODEL, CutOffFileError, Header, read_header
@@ -56,8 +56,11 @@ def _read(path: str, among_masks: bool) -> tuple[Header | None, dict[str, Any]]:
         return header if header and header.series_uid and _is_ct(header) else None, _fault(error)
     except OSError as error:
         # With no stamp it is opened again by every run.
-        fault = InputError("file-inaccessible", f"A file cannot be opened: {error.strerror}.", "Check its permissions.")
+        remedy = "Check its permissions." if isinstance(error, PermissionError) else "Mend it, or remove it."
+        fault = InputError("file-inaccessible", f"A file cannot be opened: {error.strerror}.", remedy)
         return None, _fault(fault) | {"stamp": ""}
+    if found is None and path.lower().endswith(PACKED):
+        return None, {"outcome": "zipped"}
     if found is None:
         return None, {"outcome": "not-dicom", "kind": FileKind.LABEL_MAP if path.lower().endswith(SUFFIXES) else None}
     header, frames = found

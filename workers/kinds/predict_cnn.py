@@ -6,12 +6,12 @@ from functools import lru_cache
 import numpy as np
 from sqlalchemy import select
 
+from db.arrays import get_array
 from db.embeddings import load_embeddings
 from db.jobs import Job, Store
 from db.site import Site
 from db.store import ArtifactStore
 from db.tables import models
-from workers.imaging.crops import crop_from
 from workers.kinds.predict import Scored, predict
 from workers.learning.model import CNNModel, logistic
 from workers.vision.catalogue import ANGLES, BACKBONES, Design
@@ -42,6 +42,6 @@ def loaded(store: ArtifactStore, artifact: str) -> tuple[CNNModel, Design, list[
 def inputs_of(site: Site, design: Design, keys: Sequence[Sequence[str]]) -> Inputs:
     """`keys` has, for each lesion and phase, its embeddings' key or its cube's artifact."""
     if not design.frozen:
-        return cubes(lambda row: [crop_from(site.store.get(name)) for name in keys[row]], design.window)
+        return cubes(lambda row: [get_array(site.store, name) for name in keys[row]], design.window)
     with site.engine.connect() as connection:
         return embedded(load_embeddings(connection, keys, (len(ANGLES), BACKBONES[design.backbone].width)))

@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from db.arrays import put_array
 from db.jobs import Job, Store
 from db.paths import disk_name
 from db.site import Site
 from workers.imaging.boxes import boxes_of
-from workers.imaging.crops import crop_bytes
 from workers.imaging.segments import unpacked
 from workers.imaging.slices import slices_from, slices_of
 from workers.inputs import open_stack, stored_stack
@@ -28,7 +28,7 @@ def run(site: Site, job: Job) -> Store:
         slices = slices_from(paths)
     first, top, left = corner = [part.start for part in slices.box]
     result = {
-        "artifact": site.store.put(crop_bytes(slices.pixels), ".npy"),
+        "artifact": put_array(site.store, slices.pixels),
         "corner": corner,
         "region": [slices.region.start - first, slices.region.stop - first],
         "boxes": {

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from db.arrays import get_array
 from db.jobs import Job, Store
 from db.site import Site
-from workers.imaging.crops import crop_from
 from workers.learning.detection import compare, fit_anchors, share_of
 from workers.long_jobs import trained
 from workers.vision.catalogue import PRESETS, DetectorDesign
@@ -40,7 +40,7 @@ def _known(study: dict[str, Any]) -> dict[int, list[list[float]]]:
 
 
 def _reading(site: Site, network: Any, magnification: int, study: dict[str, Any]) -> dict[str, Any]:
-    detections = detect(network, crop_from(site.store.get(study["artifact"])), magnification)
+    detections = detect(network, get_array(site.store, study["artifact"]), magnification)
     pairs = [compare(detections[z], np.reshape(boxes, (-1, 4))) for z, boxes in _known(study).items()]
     return {
         "share": share_of(detections[slice(*study["region"])]),
