@@ -37,6 +37,7 @@ _SYNTAXES = [
 _PENDING = 0xFF00, 0xFF01
 _WARNINGS = range(0xB000, 0xC000)
 _OUT_OF_RESOURCES = 0xA700
+_TOO_MANY = 0xFE00, 0xA700  # Cancelled, and out of resources.
 _NO_DESTINATION = 0xA801
 
 
