@@ -8,10 +8,6 @@ from functools import wraps
 from itertools import groupby
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
-
 BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#d9730d", "#2e8b6b", "#80868b"
 MOST_FEATURES = 20
 
@@ -30,6 +26,9 @@ _STYLE: Any = {
 def _chart(draw: Callable[..., None]) -> Callable[..., str]:
     @wraps(draw)
     def address(*data: Any) -> str:
+        import matplotlib  # It takes a second, which a report with no model is spared.
+        from matplotlib.figure import Figure
+
         with matplotlib.rc_context(_STYLE):
             figure = Figure((3.7, 3.3), layout="tight")
             draw(figure.add_subplot(), *data)
@@ -79,7 +78,7 @@ def search(axes: Any, trials: dict[str, list[float]]) -> None:
     axes.plot(*zip(*points, strict=True), "o-", color=BLUE, markersize=3, linewidth=1)
     axes.axvline(min(points, key=lambda point: point[1])[0], color=ORANGE, linewidth=1, label="chosen")
     axes.set(xscale="log", xlabel="λ, as a share of its largest useful value", ylabel="Cross-validated log-loss")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.locator_params("x", subs=(1, 2, 5))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")
     axes.legend()
@@ -106,7 +105,7 @@ def training(axes: Any, curve: list[dict[str, float]], what: str) -> None:
             label=fold and f"fold {fold}",
         )
     axes.set(xlabel="Epoch", ylabel=what)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.locator_params("x", nbins=6, integer=True)
     if "fold" in curve[0]:
         axes.legend()
 
@@ -151,5 +150,5 @@ def history(axes: Any, judged: list[Any]) -> None:
                 label = f"{kind}, {'promoted' if serves else 'not promoted'}"
                 _with_bars(axes, [x[1] for x in own], [x[3] for x in own], fmt="o", color=colour, mfc=face, label=label)
     axes.set(xlabel="Version", ylabel="Validation AUC")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

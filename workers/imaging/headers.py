@@ -98,7 +98,7 @@ def read_header(path: str | Path) -> tuple[Header, list[Frame]] | None:
     """None if the file is not DICOM. An object without pictures has no frames."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        with parsing():
+        with _naming_damage():
             try:
                 raw = walk(descriptor, os.fstat(descriptor).st_size, _WANTED)
             except CutOffError as error:
@@ -115,10 +115,16 @@ def read_header(path: str | Path) -> tuple[Header, list[Frame]] | None:
 
 @contextmanager
 def parsing() -> Iterator[None]:
-    """Report a damaged file as such. pydicom's own messages and warnings quote its contents, so none is passed on."""
+    """For calls into pydicom, whose warnings quote a file's contents."""
+    with _naming_damage(), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    """No library's own message is passed on, since it may quote the file."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     except (CutOffError, EOFError):
         raise CutOffFileError(None) from None
     except (InputError, MemoryError):
@@ -148,6 +154,7 @@ def _simple(raw: dict[int, bytes]) -> bool:
 
 
 @lru_cache(maxsize=256)
+@parsing()
 def _shared(values: tuple[bytes | None, ...]) -> Header:
     elements: dict[BaseTag, Any] = {
         BaseTag(tag): RawDataElement(BaseTag(tag), DicomDictionary[tag][0][:2], len(value), value, 0, False, True)
@@ -157,6 +164,7 @@ def _shared(values: tuple[bytes | None, ...]) -> Header:
     return _header(_getter(pydicom.Dataset(elements)))
 
 
+@parsing()
 def _parsed(path: Path, has_pixels: bool | None) -> tuple[Header, list[Frame]]:
     check_bytes(path, "DICOM file")
     dataset = pydicom.dcmread(path, force=True, stop_before_pixels=has_pixels is not None, defer_size=4096)
