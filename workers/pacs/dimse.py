@@ -37,7 +37,7 @@ _SYNTAXES = [
 _PENDING = 0xFF00, 0xFF01
 _WARNINGS = range(0xB000, 0xC000)
 _OUT_OF_RESOURCES = 0xA700
-_TOO_MANY = 0xFE00, 0xA700  # Cancelled, and out of resources.
+_CANCELLED = 0xFE00
 _NO_DESTINATION = 0xA801
 
 
@@ -106,7 +106,7 @@ class Dimse:
             for status, found in association.send_c_find(identifier, _FIND):
                 if (code := _code(status)) in _PENDING and found is not None:
                     yield found
-                elif code in _TOO_MANY:
+                elif code in (_CANCELLED, _OUT_OF_RESOURCES):
                     raise CutShort("The PACS cuts a list short. Have its limit raised, or use --accessions.")
                 elif code:
                     raise PassingError(f"The PACS ends a query with status {code:04X}.")
