@@ -22,6 +22,10 @@ def results(hepaflow):
     return {name: [row | {"version": None} for row in hepaflow.export(name, "--all")] for name in RESULTS}
 
 
+def _is_ready(service):
+    return "ready" in service.log.read_text()
+
+
 class Chaos:
     """Each fault is a method. `outages` are the seconds for which PostgreSQL is down, in turn."""
 
@@ -43,8 +47,8 @@ class Chaos:
         self._cluster, self._arguments, self._small_store = cluster, arguments, small_store
         self._chance, self._outages = random.Random(seed), itertools.cycle(outages)
         self._bad = itertools.cycle(["crash", "eat", "hang"])
-        self._workers = [cluster.worker(**LIMITS) for _ in range(2)]
-        self._schedulers, self._runs = [cluster.node("scheduler")], [cluster.node("run", *arguments)]
+        self._workers = [self._worker() for _ in range(2)]
+        self._schedulers, self._runs = [self._scheduler()], [cluster.node("run", *arguments)]
         self._frozen = {}
         self.applied, self.bad_jobs = Counter(), []
 
@@ -53,7 +57,7 @@ class Chaos:
         faults = [name for _ in range(rounds) for name in self._chance.sample(self.FAULTS, len(self.FAULTS))]
         for number, name in enumerate(faults):
             due = 1 + 0.7 * extractions * number / len(faults)
-            wait_until(lambda due=due: self._thaw() and self._cluster.count("features") >= due, seconds=200)
+            wait_until(lambda due=due: self._tend() and self._cluster.count("features") >= due, seconds=200)
             if self._cluster.count("features") < extractions:
                 getattr(self, name)()
                 self.applied[name] += 1
@@ -61,15 +65,28 @@ class Chaos:
             self.fill_store()
             self.applied["fill_store"] += 1
         left = "runs WHERE state = 'running'", "jobs WHERE state IN ('queued', 'running')"
-        wait_until(lambda: self._thaw() and not any(map(self._cluster.count, left)), seconds=600)
+        wait_until(lambda: self._tend() and not any(map(self._cluster.count, left)), seconds=600)
         assert [run.wait(60) for run in self._runs] == [0] * len(self._runs), self._cluster.logs()[-3000:]
 
-    def _thaw(self):
+    def _tend(self):
+        """Thaws what is due. A service that finds a server away as it starts says so and ends, and is started again."""
+        for services, start in (self._workers, self._worker), (self._schedulers, self._scheduler):
+            for index, service in enumerate(services):
+                if service.poll() is not None and not _is_ready(service):
+                    assert "cannot be used" in service.log.read_text(), service.log.read_text()
+                    self._frozen.pop(service, None)
+                    services[index] = start()
         for worker, until in list(self._frozen.items()):
             if time.monotonic() > until:
                 freeze(worker, False)
                 del self._frozen[worker]
         return True
+
+    def _worker(self):
+        return self._cluster.worker(**LIMITS)
+
+    def _scheduler(self):
+        return self._cluster.node("scheduler")
 
     def _end(self, processes):
         process = processes.pop(self._chance.randrange(len(processes)))
@@ -80,7 +97,7 @@ class Chaos:
 
     def kill_worker(self):
         self._end(self._workers)
-        self._workers.append(self._cluster.worker(**LIMITS))
+        self._workers.append(self._worker())
 
     def kill_child(self):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -103,25 +120,21 @@ class Chaos:
         self._cluster.redis.client.flushall()
 
     def stop_postgresql(self):
-        self._cluster.ready(*self._schedulers, *(each for each in self._workers if each not in self._frozen))
+        wait_until(lambda: self._tend() and all(map(_is_ready, self._awake())))
         self._cluster.postgresql.stop()
         time.sleep(next(self._outages))
         self._cluster.postgresql.start()
-        self._replace_the_unborn()
-
-    def _replace_the_unborn(self):
-        """A service that cannot start says so and ends, and its supervisor starts it again."""
         self._runs = [run for run in self._runs if run.poll() in (None, 0) or "Extracting" in run.log.read_text()]
-        for index, worker in enumerate(self._workers):
-            if worker.poll() is not None and "ready" not in worker.log.read_text():
-                self._workers[index] = self._cluster.worker(**LIMITS)
+
+    def _awake(self):
+        return [each for each in self._schedulers + self._workers if each not in self._frozen]
 
     def kill_scheduler(self):
         self._end(self._schedulers)
-        self._schedulers = self._schedulers or [self._cluster.node("scheduler")]
+        self._schedulers = self._schedulers or [self._scheduler()]
 
     def second_scheduler(self):
-        self._schedulers.append(self._cluster.node("scheduler"))
+        self._schedulers.append(self._scheduler())
 
     def kill_run(self):
         if not self._runs:
@@ -130,10 +143,10 @@ class Chaos:
 
     def second_run(self):
         self._runs.append(run := self._cluster.node("run", *self._arguments))
-        wait_until(lambda: self._thaw() and (run.poll() is not None or run.log.read_text()))
+        wait_until(lambda: self._tend() and (run.poll() is not None or run.log.read_text()))
 
     def fill_store(self):
         """Until the model, which is the run's first artifact, has met it."""
         ballast = fill(self._cluster.store)
-        wait_until(lambda: self._thaw() and self._cluster.count("nodes WHERE fault LIKE '%full%'"), seconds=600)
+        wait_until(lambda: self._tend() and self._cluster.count("nodes WHERE fault LIKE '%full%'"), seconds=600)
         ballast.unlink()
