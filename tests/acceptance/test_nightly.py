@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 import pytest
 import SimpleITK as sitk
 
+from db.rows import set_setting
 from tests.public import DATA
 from tests.users import Hepaflow, small_case, wait_until, write_cohort, write_table
 
@@ -47,8 +48,10 @@ def test_ten_nights_on_the_lung_nodules(cluster, tmp_path):
         lesions, last = grow(count, corrupt=night == 6), cluster.ask("SELECT max(id) FROM models")
         served.append(ask("SELECT * FROM predictions WHERE current ORDER BY lesion_id"))
         if night == 1:
-            at = f"{datetime.now() + timedelta(seconds=10):%H:%M:%S}"
-            schedulers = [cluster.node("scheduler", night_at=at) for _ in range(2)]
+            at = datetime.now() + timedelta(seconds=10)
+            with cluster.engine.begin() as connection:  # As if one ran yesterday, so that a slow start catches up.
+                set_setting(connection, "night", str(at.date() - timedelta(1)))
+            schedulers = [cluster.node("scheduler", night_at=f"{at:%H:%M:%S}") for _ in range(2)]
             wait_until(lambda: cluster.count("runs WHERE night IS NOT NULL AND state = 'done'"))
             assert cluster.count("runs WHERE command = 'nightly'") == 1
             for scheduler in schedulers:

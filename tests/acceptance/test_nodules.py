@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shutil
 import warnings
 
 import numpy as np
@@ -72,10 +73,12 @@ def test_a_cluster_gives_the_same_results(done, cluster):
 def test_shuffled_labels_give_chance(tmp_path):
     with MANIFEST.open() as file:
         rows = [row | {part: MANIFEST.parent / row[part] for part in ("image", "mask")} for row in csv.DictReader(file)]
+    Hepaflow(tmp_path / "unlabelled")("run", write_table(tmp_path / "m.csv", [r | {"diagnosis": ""} for r in rows]))
     aucs = []
     for seed in range(5):
         labels = np.random.default_rng(seed).permutation([row["diagnosis"] for row in rows])
         manifest = write_table(tmp_path / "m.csv", [r | {"diagnosis": d} for r, d in zip(rows, labels, strict=True)])
+        shutil.copytree(tmp_path / "unlabelled", tmp_path / str(seed))
         aucs.append(reported_auc(Hepaflow(tmp_path / str(seed))("run", manifest).stderr))
     print(aucs)
     assert np.mean(aucs) == pytest.approx(0.5, abs=0.05)
