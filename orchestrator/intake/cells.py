@@ -51,7 +51,7 @@ COLUMN_OF = {Task.HCC: "diagnosis", Task.BDTT: "bdtt"}
 def plain(text: str) -> str:
     """Lower case, with single spaces for hyphens and underscores between words, no full stop, and `1.0` as `1`."""
     text = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
-    return re.sub(r"^(\d+)[.,]0+(e\+0+)?$", r"\1", re.sub(r"\s+|(?<=\w)[-_](?=\w)", " ", text).strip())
+    return re.sub(r"^(\d+)([.,]0+)?(e\+0+)?$", r"\1", re.sub(r"\s+|(?<=\w)[-_](?=\w)", " ", text).strip())
 
 
 def digits(text: str) -> str:

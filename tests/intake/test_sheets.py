@@ -3,8 +3,9 @@ import gzip
 import pytest
 import xlsxwriter
 
+from orchestrator.intake.cells import whole_number
 from orchestrator.intake.manifest import COLUMNS
-from orchestrator.intake.sheets import read_sheet, sheet_rows
+from orchestrator.intake.sheets import Row, read_sheet, sheet_rows
 from workers.errors import InputError
 
 CLEAN = "patient_id,image,mask\n007,é.nii,a b.nii\nP10,c.nii,d.nii\n"
@@ -35,6 +36,11 @@ def read(path):
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text, encoding):
     (tmp_path / "m.csv").write_bytes(text.encode(encoding))
     assert read(tmp_path / "m.csv") == EXPECTED
+
+
+@pytest.mark.parametrize("text", ["2", "2.0", "2,00", "2E+00", "2.00E+00"])
+def test_a_whole_number_as_a_spreadsheet_shows_it(text):
+    assert whole_number(Row("", {"pass": text}), "pass") == 2
 
 
 def test_excel(tmp_path):
