@@ -1,7 +1,7 @@
 """Checking where a command is told to write, before it does the work."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from db.errors import SetupError
@@ -9,10 +9,8 @@ from db.site import Site
 from db.words import SourceKind
 from orchestrator.intake.sources import remembered
 
-TABLES = ".csv", ".xlsx", ".parquet"
 
-
-def check_output(path: Path, endings: tuple[str, ...], inputs: Iterable[Path]) -> None:
+def check_output(path: Path, endings: Collection[str], inputs: Iterable[Path]) -> None:
     """With no `endings`, any will do."""
     if endings and path.suffix.lower() not in endings:
         raise SetupError(f"{path.name} names no known format. End it in {' or '.join(endings)}.")

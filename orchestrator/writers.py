@@ -45,7 +45,7 @@ def write_csv(export: Export, file: TextIO) -> None:
 
 def write_file(export: Export, path: Path) -> None:
     """An earlier file stays until the new one is whole."""
-    write = {".csv": _csv, ".xlsx": _excel, ".parquet": _parquet}[path.suffix.lower()]
+    write = FORMATS[path.suffix.lower()]
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
         write(export, Path(folder, path.name))
         Path(folder, path.name).replace(path)
@@ -81,3 +81,6 @@ def _parquet(export: Export, path: Path) -> None:
     with ParquetWriter(path, schema, use_dictionary=False) as writer:
         for batch in batches(export.rows, max(500_000 // len(export.columns), 1)):
             writer.write_batch(pa.record_batch(list(zip(*batch, strict=True)), schema))
+
+
+FORMATS = {".csv": _csv, ".xlsx": _excel, ".parquet": _parquet}

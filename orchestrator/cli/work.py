@@ -153,13 +153,14 @@ def compare(
 ) -> None:
     """Compare selectors, classifiers, features, phases, wavelets and CNNs, in five folds by patient."""
     from orchestrator.comparison import compare_table, compare_workspace
-    from orchestrator.outputs import TABLES, check_output, inputs_of
+    from orchestrator.outputs import check_output, inputs_of
     from orchestrator.workspace import open_site
+    from orchestrator.writers import FORMATS
 
     if bool(table) != bool(columns["target"]) or (not table and any(columns.values())):
         raise click.UsageError("--table and --target go together, and --positive and --patient go with them.")
     if out:
-        check_output(out, TABLES, [table] if table else inputs_of(open_site(settings())))
+        check_output(out, FORMATS, [table] if table else inputs_of(open_site(settings())))
     if table:
         write(compare_table(table, only or COMPARISONS[:1], settings(slots=slots).slot_count, **columns), out)
     else:
@@ -207,13 +208,14 @@ def status(as_json: bool) -> None:
 @workspace_option
 def export(what: str, out: Path | None, everything: bool) -> None:
     """Write a table of results."""
-    from orchestrator import outputs
     from orchestrator.exports import TABLES
+    from orchestrator.outputs import check_output, inputs_of
     from orchestrator.workspace import open_site
+    from orchestrator.writers import FORMATS
 
     site = open_site(settings())
     if out:
-        outputs.check_output(out, outputs.TABLES, outputs.inputs_of(site))
+        check_output(out, FORMATS, inputs_of(site))
     with site.engine.connect() as connection:
         write(TABLES[what](connection, everything), out)
 
