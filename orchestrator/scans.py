@@ -11,7 +11,7 @@ from db.tables import labels, markings, patients, splits, stacks, studies
 from db.words import Task, Topic
 from workers.imaging.phases import Phase
 
-if TYPE_CHECKING:  # It would bring SimpleITK into every export.
+if TYPE_CHECKING:  # It would bring SciPy into every export.
     from workers.imaging.boxes import Marks
 
 
