@@ -36,7 +36,7 @@ _HEADERS = {
 
 
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-    request.state.session = None
+    request.state.session, request.state.working = None, False
     try:
         response = await run_in_threadpool(_turn_away, request) or await proceed(request)
     except (SetupError, InputError) as error:

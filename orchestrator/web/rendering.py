@@ -7,7 +7,9 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from db import runs
 from db.site import Site
+from db.words import Command
 from orchestrator.progress import moment
 
 Route = TypeVar("Route", bound=Callable[..., Any])
@@ -29,9 +31,20 @@ def is_api(request: Request) -> bool:
     return request.url.path.startswith("/api/")
 
 
+def is_working(request: Request, site: OwnSite) -> bool:
+    """Whether corrections are still being acted on. A page asks before it reads, so it knows if it may be stale."""
+    with site.engine.connect() as connection:
+        request.state.working = working = runs.latest(connection, Command.REVIEW, runs.OPEN) is not None
+    return working
+
+
 def page_and_api(router: APIRouter, path: str) -> Callable[[Route], Route]:
     """Serves a route at its path, and again under /api."""
-    return lambda route: router.get(path)(router.get(f"/api{path.rstrip('/') or '/overview'}")(route))
+    page, api = (
+        router.get(path, dependencies=[Depends(is_working)]),
+        router.get(f"/api{path.rstrip('/') or '/overview'}"),
+    )
+    return lambda route: page(api(route))
 
 
 def render(request: Request, template: str, facts: dict[str, Any], status: int = 200) -> Response:

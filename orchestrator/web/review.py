@@ -14,7 +14,7 @@ from db.words import Answer, Command, Split, State, Topic, Verdict
 from orchestrator.intake.catalogue import load_catalogue
 from orchestrator.protocols import Pass, passes_of
 from orchestrator.web.guard import changer
-from orchestrator.web.rendering import Id, OwnSite, page_and_api, render
+from orchestrator.web.rendering import Id, OwnSite, is_working, page_and_api, render
 from workers.imaging.phases import Phase
 
 router = APIRouter()
@@ -140,7 +140,5 @@ def correct_thrombus(
 
 
 @router.get("/working")
-def working(site: OwnSite) -> dict[str, bool]:
-    """Whether corrections are still being acted on."""
-    with site.engine.connect() as connection:
-        return {"working": runs.latest(connection, Command.REVIEW, runs.OPEN) is not None}
+def working(answer: Annotated[bool, Depends(is_working)]) -> dict[str, bool]:
+    return {"working": answer}

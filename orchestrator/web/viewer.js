@@ -55,13 +55,8 @@ if (views.length) {
 async function watch() {
   const answer = await fetch("/working");
   if (!answer.ok) return;
-  if ((await answer.json()).working) {
-    $("working").hidden = false;
-    setTimeout(watch, 1000);
-  } else if (!$("working").hidden && !document.querySelector("select")) {
-    location.reload();
-  } else {
-    $("working").hidden = true;
-  }
+  if ((await answer.json()).working) setTimeout(watch, 1000);
+  else if (document.querySelector("select")) $("working").hidden = true;  // A reload would lose what was chosen.
+  else location.reload();
 }
-watch();
+if (!$("working").hidden) watch();
