@@ -18,6 +18,10 @@ import requests
 
 from tests.users import wait_until
 
+# Below those that the system hands out, and each test process has its own, so none is taken while its server is down.
+_FIRST_PORT = 20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw11")[2:])
+_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 1000))
+
 
 def program(name):
     if not (found := shutil.which(name)):
@@ -26,9 +30,10 @@ def program(name):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is left.")
 
 
 def certificate(folder):

@@ -77,12 +77,16 @@ def test_each_protocol_gives_the_folder_s_features_across_a_restart(hepaflow, or
         )
     )
     orthanc.stop()
-    begun = {file.name: file.stat().st_mtime_ns for file in hepaflow.workspace.rglob("*.dcm")}
+
+    def fetched():
+        return {file.name: file.stat().st_mtime_ns for file in hepaflow.workspace.rglob("*.dcm")}
+
+    begun = wait_until(fetched, FileNotFoundError)  # A study that is whole may just be moving into place.
     assert 0 < len(begun) < len(list((folder / "archive").rglob("*.dcm")))
     orthanc.start()
     assert run.wait(200) == 0, log.read_text()
     assert (hepaflow.export("features"), hepaflow.problems()) == (expected, {"too-few-patients": 1})
-    assert begun.items() <= {file.name: file.stat().st_mtime_ns for file in hepaflow.workspace.rglob("*.dcm")}.items()
+    assert begun.items() <= fetched().items()
     beside = (
         "SELECT count(*) FROM jobs WHERE kind = a.kind AND started_at <= a.started_at AND a.started_at < finished_at"
     )

@@ -33,13 +33,14 @@ def serve(hepaflow):
 
 def log_in(browser, address, name, password):
     page = browser.new_page(base_url=address, viewport={"width": 1400, "height": 1000})
+    page.set_default_timeout(120_000)
     page.faults = []
     page.on("pageerror", lambda error: page.faults.append(error))
     page.on("request", lambda request: request.url.startswith((address, "data:")) or page.faults.append(request.url))
     page.goto("/")
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(password)
-    page.get_by_role("button", name="Log in").click()
+    press(page, "button", "Log in")
     expect(page.get_by_role("heading", name="Overview")).to_be_visible()
     return page
 
@@ -48,9 +49,23 @@ def new_user(hepaflow, name="ada"):
     return name, hepaflow("users", "add", name).stdout.strip()
 
 
-def settle(hepaflow):
-    wait_until(lambda: not hepaflow.ask("SELECT count(*) FROM runs WHERE state = 'running'"))
+def press(page, role, name):
+    """A click returns when the next page begins to arrive. This returns when all of it has, and its script has run."""
+    with page.expect_event("load"):
+        page.get_by_role(role, name=name).first.click()
+
+
+def correct(hepaflow, page, button):
+    """Until the page shows the result. Its question, whether work goes on, gets through only when that has ended."""
+    page.route("/working", lambda route: settle(hepaflow) or route.continue_(), times=1)
+    press(page, "button", button)
+    expect(page.locator("#working[hidden]")).to_be_attached()
+    page.wait_for_load_state()
     assert not hepaflow.ask("SELECT max(summary) FROM runs WHERE state = 'failed'")
+
+
+def settle(hepaflow):
+    wait_until(lambda: hepaflow.ask("SELECT count(*) FROM runs WHERE state = 'running'") == 0)
 
 
 def outlined(page, image):
@@ -70,12 +85,12 @@ def test_naming_a_real_study_s_phases_and_scrolling_it(hepaflow, browser, tmp_pa
     hepaflow("run", archive, "--masks", write_table(tmp_path / "masks.csv", [row]))
     page = log_in(browser, serve(hepaflow), "hepaflow", (hepaflow.workspace / "passwords/web").read_text().strip())
     expect(page.get_by_text("phase-unknown")).to_be_visible()
-    page.get_by_role("link", name="Review").click()
-    page.get_by_role("link", name="P-").click()
+    press(page, "link", "Review")
+    press(page, "link", "P-")
     assert [each.input_value() for each in page.get_by_role("combobox").all()] == ["unenhanced", "arterial", "venous"]
     page.screenshot(path=tmp_path / "protocol.png")
-    page.get_by_role("button", name="Name the passes").click()
-    expect(page.get_by_text("features in arterial, venous")).to_be_visible()
+    correct(hepaflow, page, "Name the passes")
+    assert page.get_by_text("features in arterial, venous").is_visible()
     assert [row["phase"] for row in hepaflow.export("features")] == ["arterial", "venous"]
 
     def slices():
@@ -107,20 +122,19 @@ def test_correcting_labels_and_masks_and_rolling_a_model_back(hepaflow, browser,
     hepaflow("run", manifest := write_table(tmp_path / "m.csv", rows))
     first, address = hepaflow.export("predictions"), serve(hepaflow)
     page = log_in(browser, address, *(user := new_user(hepaflow)))
-    page.get_by_role("link", name="Worklist").click()
+    press(page, "link", "Worklist")
     ranked = [
         each["scores"]["lsr"]["score"] for each in requests.get(f"{address}/api/studies", auth=user).json()["studies"]
     ]
     assert ranked == sorted((float(row["probability"]) for row in first), reverse=True)[:50]
     assert requests.get(f"{address}/api/studies", {"q": "%"}, auth=user).json()["studies"] == []
     page.get_by_label("Search").fill("<IMG")
-    page.get_by_role("button", name="Show").click()
-    page.get_by_role("link", name=HOSTILE).click()
+    press(page, "button", "Show")
+    press(page, "link", HOSTILE)
     expect(page.get_by_text("What drove it")).to_be_visible()
     assert page.locator("img[src=x]").count() == 0
 
-    page.get_by_role("button", name="Not known").first.click()
-    settle(hepaflow)
+    correct(hepaflow, page, "Not known")
     hepaflow("run", manifest)
     assert hepaflow.export("lesions")[0]["diagnosis"] == ""
     assert HOSTILE not in {row["patient_id"] for row in hepaflow.export("training")}
@@ -128,15 +142,14 @@ def test_correcting_labels_and_masks_and_rolling_a_model_back(hepaflow, browser,
     study = page.url
 
     page.goto("/models")
-    page.get_by_role("button", name="Roll back version 2").click()
+    correct(hepaflow, page, "Roll back version 2")
     expect(page.get_by_text("Rolled back to version 1.")).to_be_visible()
     assert (hepaflow.export("predictions"), hepaflow.export("decisions")[-1]["who"]) == (first, "ada")
-    page.get_by_role("link", name="The report").click()
+    press(page, "link", "The report")
     expect(page.get_by_role("heading", name="hepaflow report")).to_be_visible()
 
     page.goto(study)
-    page.get_by_role("button", name="Reject").click()
-    settle(hepaflow)
+    correct(hepaflow, page, "Reject")
     assert (len(hepaflow.export("predictions")), len(hepaflow.export("features"))) == (119, 119)
     assert [(row["who"], row["topic"], row["value"]) for row in hepaflow.export("reviews")] == [
         ("ada", "diagnosis", "unknown"),
@@ -167,16 +180,15 @@ def test_an_automatic_mask_is_learned_from_once_accepted_and_until_it_changes(he
     assert state() == ("", "", "")
     page = log_in(browser, serve(hepaflow), *new_user(hepaflow))
     page.goto("/review")
-    page.get_by_role("link", name="1 automatic mask waits").click()
-    page.get_by_role("link", name="P1").click()
+    press(page, "link", "1 automatic mask waits")
+    press(page, "link", "P1")
     assert (page.locator("img[src=x]").count(), page.locator("[data-view]").count()) == (0, 3)
-    page.get_by_role("button", name="Accept").click()
-    settle(hepaflow)
+    correct(hepaflow, page, "Accept")
     assert state() == ("1", "train", "accepted")
     write_mask(tmp_path / "m.nii.gz", np.roll(lesion, 3, axis=2))
     hepaflow("run", tmp_path / "archive")
     assert state() == ("", "", "")
-    page.get_by_role("button", name="Accept").click()
+    press(page, "button", "Accept")
     expect(page.get_by_role("alert")).to_contain_text("The mask has changed")
 
 

@@ -48,9 +48,9 @@ def test_the_compose_services_become_healthy_and_work(hepaflow, postgresql, tmp_
     hepaflow.env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
     def local(parts):
-        pattern = "|".join(map(re.escape, here))
+        pattern = "|".join(rf"\b{each}\b" if each.isdecimal() else re.escape(each) for each in here)
         once = [re.sub(pattern, lambda found: str(here[found[0]]), str(part)) for part in parts]
-        return [part.replace("\\n", "\n").replace("6379", str(here["6379"])) for part in once]
+        return [re.sub(r"\b6379\b", str(here["6379"]), part.replace("\\n", "\n")) for part in once]
 
     def healthy(service):
         kind, *check = local(service["healthcheck"]["test"])

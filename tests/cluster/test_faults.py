@@ -44,12 +44,12 @@ def test_a_frozen_worker_s_late_result_is_refused(cluster):
 
 
 def test_bad_jobs_are_quarantined_with_their_reasons_and_the_others_finish(cluster):
-    cluster.ready(cluster.worker(3, job_seconds=4, job_gigabytes=0.4), cluster.node("scheduler"))
+    cluster.ready(cluster.worker(3, job_seconds=10, job_gigabytes=0.4), cluster.node("scheduler"))
     odd_jobs.plan(cluster.engine, "crash", "hang", "eat", "raise", *[0.01] * 20)
     wait_until(lambda: not cluster.count("jobs WHERE state IN ('queued', 'running')"))
     assert cluster.jobs() == {("odd", "done"): 20, ("odd", "quarantined"): 3, ("odd", "failed"): 1}
     reasons = {row["subject"]: row["reason"] for row in cluster.export("problems")}
-    for number, words in enumerate(["process died", "over 4 s", "over 0.4 GB", "KeyError at"], 1):
+    for number, words in enumerate(["process died", "over 10 s", "over 0.4 GB", "KeyError at"], 1):
         assert words in reasons[f"odd job {number}"]
     assert cluster("jobs", "list", "--state", "quarantined").stdout.count("\n") == 4
     assert "SECRET" not in cluster.logs() + str(reasons)

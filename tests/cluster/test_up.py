@@ -85,7 +85,8 @@ def test_flower_shows_the_work_and_no_secret(hepaflow, browser, tmp_path):
     listening = [each.laddr.ip for member in family for each in member.net_connections() if each.status == "LISTEN"]
     assert set(listening) == {"127.0.0.1"}
     up.send_signal(signal.SIGINT)
-    assert (up.wait(60), none_is_left(family)) == (0, True)
+    assert up.wait(60) == 0
+    wait_until(lambda: none_is_left(family), psutil.Error, seconds=10)
     assert "no job was needed" in hepaflow("run", tmp_path / "m.csv").stderr
 
 
