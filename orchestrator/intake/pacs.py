@@ -17,7 +17,8 @@ from orchestrator.dispatch import Dispatcher
 from orchestrator.intake.sheets import Columns, read_sheet
 from orchestrator.progress import counted, say
 from workers.errors import InputError, PassingError
-from workers.pacs.peer import Peer, access_to, checked, every_study, insistently, is_address, open_peer
+from workers.pacs.listing import every_study
+from workers.pacs.peer import Peer, access_to, checked, insistently, is_address, open_peer
 
 _COLUMNS = Columns({"accession": ("accession_number", "accession_no")}, needed=(("accession",),))
 _QUERY_PATIENCE = 10

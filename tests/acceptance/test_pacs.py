@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from db.errors import SetupError
 from db.site import Site
 from orchestrator.intake.pacs import Query, find_studies
 from orchestrator.phantoms import GRID, write_series
@@ -117,6 +118,22 @@ def test_filters_and_more_studies_than_one_answer_holds(tmp_path, protocol, cap)
         found = [find_studies(site, query) for query in queries]
     assert [len(studies) for studies, _ in found] == [130, 12, 65, 2]
     assert [problem.subject for problem in found[3][1]] == ["a.csv row 4", "a.csv row 5"]
+
+
+@pytest.mark.parametrize("protocol", ["web", "dimse"])
+def test_a_cap_under_one_day_s_studies_loses_none_or_stops_the_run(tmp_path, protocol):
+    def add(orthanc, day, times):
+        for n, at in enumerate(times):
+            tags = {"PatientID": f"P{day}{n}", "StudyDate": day, "StudyTime": at}
+            write_series(tmp_path / day / str(n), np.zeros((1, 2, 2), np.int16), GRID, **tags)
+        orthanc.upload((tmp_path / day).rglob("*.dcm"))
+        return find_studies(Site("", "", pacs=access(orthanc)), Query(getattr(orthanc, protocol)))[0]
+
+    edges = ["0000", "000000.5", "0959", "095959.999", "1000", "100000", "100000.1", "2359", "235959.9"]
+    with Orthanc(cap=6) as orthanc:
+        assert len(add(orthanc, "20240101", edges + [f"{n:02}3015" for n in range(24)])) == 33
+        with pytest.raises(SetupError, match="cuts a list short"):
+            add(orthanc, "20240102", ["120000"] * 7)
 
 
 def test_mistakes_are_named(hepaflow, orthanc, tmp_path):

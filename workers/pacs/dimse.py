@@ -107,7 +107,7 @@ class Dimse:
                 if (code := _code(status)) in _PENDING and found is not None:
                     yield found
                 elif code in (_CANCELLED, _OUT_OF_RESOURCES):
-                    raise CutShort("The PACS cuts a list short. Have its limit raised, or use --accessions.")
+                    raise CutShort()
                 elif code:
                     raise PassingError(f"The PACS ends a query with status {code:04X}.")
 

@@ -5,8 +5,6 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, timedelta
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
@@ -19,7 +17,14 @@ Result = TypeVar("Result")
 Keep = Callable[[str, bytes], None]
 """Takes an instance's UID and its file."""
 
-STUDY_KEYS = "StudyInstanceUID", "AccessionNumber", "StudyDate", "StudyDescription", "NumberOfStudyRelatedInstances"
+STUDY_KEYS = (
+    "StudyInstanceUID",
+    "AccessionNumber",
+    "StudyDate",
+    "StudyTime",
+    "StudyDescription",
+    "NumberOfStudyRelatedInstances",
+)
 SERIES_KEYS = "SeriesInstanceUID", "Modality", "SeriesDescription", "NumberOfSeriesRelatedInstances"
 PAGE = 100
 TIMEOUT = 60
@@ -30,7 +35,10 @@ class Unreachable(PassingError):
 
 
 class CutShort(PassingError):
-    """The PACS says that it has more matches than it will list."""
+    """The PACS has more matches than it will list."""
+
+    def __str__(self) -> str:
+        return "The PACS cuts a list short. Have its limit raised, or use --since or --accessions."
 
 
 class Refused(PassingError):
@@ -65,49 +73,6 @@ class Peer(Protocol):
         """With `whole`, as one request for the series."""
 
     def send(self, datasets: Sequence["Dataset"]) -> None: ...
-
-
-def every_study(peer: Peer, filters: Mapping[str, str]) -> Iterator["Dataset"]:
-    """C-FIND has no pages, and a PACS may cap even a paged list at any length.
-
-    Only a list that is shorter than another is sure to be whole. Any other is asked for again in three parts: the day
-    of its middle study, the days before, and the days after. Some studies come twice.
-    """
-    waiting, longest = [filters.get("StudyDate", "-")], 0
-    while waiting:
-        first, _, last = (days := waiting.pop()).partition("-")
-        asked = {**filters, "StudyDate": days} if days != "-" else filters
-        page, goes_on = _first_page(peer, asked)
-        yield from page
-        if len(page) < max(longest, 2) and not goes_on:
-            continue
-        longest = max(longest, len(page))
-        dates = sorted(day for day in map(_day_of, page) if day and first <= f"{day:%Y%m%d}" <= (last or "9"))
-        if dates and not (first and first == last):
-            before, day, after = (f"{dates[len(dates) // 2] + timedelta(n):%Y%m%d}" for n in (-1, 0, 1))
-            parts = (first, before), (day, day), (after, last)
-            waiting += (f"{low}-{high}" for low, high in parts if low <= (high or "9"))
-        elif goes_on:
-            yield from peer.studies(asked)
-
-
-def _first_page(peer: Peer, filters: Mapping[str, str]) -> tuple[list["Dataset"], bool]:
-    """And whether more are known or likely to follow."""
-    page: list[Dataset] = []
-    try:
-        page.extend(islice(peer.studies(filters), PAGE))
-    except CutShort:
-        return page, True
-    return page, len(page) == PAGE
-
-
-def _day_of(study: "Dataset") -> date | None:
-    """None also for an anonymiser's stand-in, such as the year 1."""
-    try:
-        day = date.fromisoformat(str(study.get("StudyDate") or ""))
-    except ValueError:
-        return None
-    return day if 1900 <= day.year < 9999 else None
 
 
 def is_address(text: str) -> bool:
