@@ -59,6 +59,7 @@ def test_bad_rows_become_problems_and_the_rest_completes(hepaflow, run, tmp_path
     mask.SetOrigin((500, 0, 0))
     sitk.WriteImage(mask, tmp_path / rows[3]["mask"])
     rows[4]["diagnosis"] = "HCC?"
+    rows[5]["image"] = rows[5]["mask"]
     summary = run(rows)
     assert "SECRET" not in summary
     assert {row["code"]: row["patient_id"] for row in hepaflow.export("problems")} == {
@@ -67,9 +68,10 @@ def test_bad_rows_become_problems_and_the_rest_completes(hepaflow, run, tmp_path
         "mask-empty": "SECRET002",
         "mask-misplaced": "SECRET003",
         "value-unknown": "SECRET004",
+        "image-is-mask": "SECRET005",
         "too-few-patients": "",
     }
-    assert len(hepaflow.export("features")) == 4
+    assert len(hepaflow.export("features")) == 3
 
     run(write_cohort(tmp_path, 8))
     assert (hepaflow.problems(), len(hepaflow.export("features"))) == ({"too-few-patients": 1}, 8)

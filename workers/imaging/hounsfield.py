@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from workers.errors import InputError
-from workers.imaging.geometry import Array
+from workers.imaging.geometry import Array, Volume
 
 AIR = -1024
+_LABELS = np.array([*range(21), 255])
 
 
 def greys(values: Array, window: Sequence[float]) -> Array:
@@ -18,3 +19,10 @@ def greys(values: Array, window: Sequence[float]) -> Array:
 
 def not_finite() -> InputError:
     return InputError("image-not-finite", "The image has NaN or infinite values near the lesion.", "Repair it.")
+
+
+def check_not_a_mask(volume: Volume) -> None:
+    """A mask that is given as the image fits its lesion perfectly. One slice clears nearly every CT."""
+    depth, in_plane = volume.grid.shape[0], volume.grid.box[1:]
+    if all(np.isin(volume.read((slice(z, z + 1), *in_plane)), _LABELS).all() for z in (depth // 2, *range(depth))):
+        raise InputError("image-is-mask", "The image holds only labels, as a mask does.", "Give the CT as `image`.")

@@ -8,6 +8,7 @@ from db.site import Site
 from db.tables import recipes
 from workers.errors import InputError
 from workers.imaging.geometry import Grid
+from workers.imaging.hounsfield import check_not_a_mask
 from workers.imaging.registration import carry
 from workers.inputs import Stored, open_mask, open_stack, outline_of, stored_recipe, stored_stack
 from workers.radiomics.api import measure
@@ -23,7 +24,9 @@ def extract(site: Site, job: Job, extraction_id: int) -> Store:
     recipe_id = job.payload["recipe"]
     recipe = stored_recipe(site.engine, recipe_id)
     row = outline_of(site, extraction_id)
-    volume = open_stack(site, stored_stack(site, row.stack_id))
+    volume = open_stack(site, stack := stored_stack(site, row.stack_id))
+    if "path" in stack.location:  # A manifest's, which a person has chosen.
+        check_not_a_mask(volume)
     _check_thickness(volume.grid, job.payload["thickest"])
     region = open_mask(site, Stored(row.source_id, row.location, row.content), recipe)
     carried = None
