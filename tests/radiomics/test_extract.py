@@ -85,6 +85,14 @@ def test_a_damaged_compressed_image_is_refused(tmp_path, suffix):
     assert refusal(path, MASK).code == "image-unreadable"
 
 
+def test_an_nrrd_too_short_for_its_header_is_refused_unread_and_a_nearly_empty_one_is_not(tmp_path):
+    sitk.WriteImage(IMAGE, path := tmp_path / "image.nrrd")
+    path.write_bytes(path.read_bytes().replace(b"sizes: 20 18 10", b"sizes: 1000 1000 1000"))
+    assert "cut off or damaged" in refusal(path, MASK).reason
+    sitk.WriteImage(sitk.ConstantPad(MASK, (0, 0, 0), (500, 500, 100)), path, useCompression=True, compressionLevel=9)
+    assert extract(IMAGE, path) == extract(IMAGE, MASK)
+
+
 def test_an_unreadable_image_s_message_names_no_file(tmp_path):
     odd, detached = tmp_path / "scan (1): SECRET.nii", tmp_path / "SECRET.nhdr"
     odd.write_text("junk")

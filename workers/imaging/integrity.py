@@ -9,6 +9,8 @@ from pathlib import Path
 import SimpleITK as sitk
 
 _BLOCK = 1 << 20
+_BEST_RATIO = 1032
+"""Deflate packs nothing tighter."""
 
 
 def is_whole(path: Path, reader: sitk.ImageFileReader) -> bool:
@@ -19,6 +21,9 @@ def is_whole(path: Path, reader: sitk.ImageFileReader) -> bool:
             start, bits = (int(float(reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
             axes = range(1, int(reader.GetMetaData("dim[0]")) + 1)
             return _holds(path, start + math.prod(int(reader.GetMetaData(f"dim[{n}]")) for n in axes) * bits // 8)
+        if name.endswith(".nrrd"):  # ITK notices a short one, but only after it has taken the memory.
+            values: int = math.prod(reader.GetSize()) * reader.GetNumberOfComponents()
+            return values <= _BEST_RATIO * path.stat().st_size
         return not name.endswith(".mha") or _inflates(path)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         return False
