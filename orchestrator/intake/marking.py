@@ -25,8 +25,8 @@ from orchestrator.intake.sheets import Row
 from orchestrator.intake.sources import Source, absolute
 from workers import fingerprints
 from workers.errors import InputError
+from workers.imaging import SUFFIXES
 from workers.imaging.boxes import Marks
-from workers.imaging.files import SUFFIXES
 from workers.imaging.geometry import Grid
 from workers.imaging.phases import Phase
 from workers.imaging.segments import References

@@ -20,8 +20,9 @@ from orchestrator.intake.scan import Scan, compare
 from orchestrator.intake.sheets import Row, read_sheet
 from orchestrator.intake.sources import Source, absolute, forget, probably_unmounted, remember_source, remembered
 from orchestrator.progress import say
+from workers.imaging import SUFFIXES
 
-_NO_TABLES = ".dcm", ".nii", ".nii.gz", ".nrrd", ".mha", "dicomdir", *PACKED
+_NO_TABLES = ".dcm", "dicomdir", *SUFFIXES, *PACKED
 
 SHEETS: dict[SourceKind, Callable[[Path], list[Row]]] = {
     SourceKind.LABELS: partial(read_sheet, columns=label_sheets.COLUMNS),

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from workers import fingerprints
 from workers.errors import InputError
+from workers.imaging import SUFFIXES
 from workers.imaging.geometry import Volume
 from workers.imaging.integrity import is_whole
 from workers.imaging.labelmaps import label_map
@@ -16,8 +17,6 @@ from workers.imaging.segments import Drawing, References, Region, empty, lesions
 from workers.limits import check_bytes, check_voxels
 
 Source = sitk.Image | str | PathLike[str]
-
-SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha")
 
 
 def open_volume(source: Source) -> Volume:

@@ -12,7 +12,7 @@ from db.rows import digest, insert_new, upsert
 from db.site import Site
 from db.words import PACKED, USED, FileKind
 from workers.errors import InputError
-from workers.imaging.files import SUFFIXES
+from workers.imaging import SUFFIXES
 from workers.imaging.headers import OWN_MODEL, CutOffFileError, Header, read_header
 
 _CT_CLASSES = "1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.2.1", "1.2.840.10008.5.1.4.1.1.2.2"
