@@ -2,6 +2,10 @@
 
 import io
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from types import SimpleNamespace
 
 import highdicom
 import numpy as np
@@ -15,6 +19,8 @@ from orchestrator.phantoms import GRID, write_series
 from tests.archives import errors_in, write_mask, write_study
 from tests.servers import Orthanc
 from tests.users import Hepaflow, wait_until, write_cohort, write_table
+from workers.kinds import fetch
+from workers.pacs.peer import Access, open_peer
 
 PATIENTS = 6
 VALID = {
@@ -94,6 +100,36 @@ def test_each_protocol_gives_the_folder_s_features_across_a_restart(hepaflow, or
     assert hepaflow.ask(f"SELECT max(({beside})) FROM jobs a WHERE kind = 'fetch'") == (1 if more else 2)
     assert "no job was needed" in hepaflow("nightly").stderr
     assert not any(secret in log.read_text() for secret in ("SECRET", orthanc.password, "1.2.826"))
+
+
+@pytest.mark.parametrize("protocol", ["web", "dimse"])
+def test_a_copy_that_lacks_a_few_files_or_most_is_made_whole(orthanc, folder, tmp_path, protocol):
+    site, sources = Site("", str(tmp_path), pacs=access(orthanc)), list((folder / "archive/SECRET1").rglob("*.dcm"))
+    site.store.marker.touch()
+    payload = {"pacs": getattr(orthanc, protocol), "study": pydicom.dcmread(sources[0]).StudyInstanceUID}
+    for lost in 0, 3, len(sources) - 1:
+        for file in sorted(tmp_path.rglob("*.dcm"))[:lost]:
+            file.unlink()
+        assert fetch.run(site, SimpleNamespace(payload=payload))(None) == len(sources)
+        content = Path.read_bytes if protocol == "web" else lambda file: pydicom.dcmread(file).PixelData
+        assert sorted(map(content, tmp_path.rglob("*.dcm"))) == sorted(map(content, sources))
+
+
+def test_a_file_is_not_kept_if_the_answer_ends_within_it(folder):
+    """Where closing the connection ends an answer, HTTP itself cannot tell."""
+    data = (folder / "archive/SECRET1/1/0001.dcm").read_bytes()
+
+    class BreakingOff(BaseHTTPRequestHandler):
+        def do_GET(self):
+            part = b"--end\r\nContent-Type: application/dicom\r\n\r\n" + data + b"\r\n"
+            head = b'HTTP/1.0 200 OK\r\nContent-Type: multipart/related; type="application/dicom"; boundary=end\r\n\r\n'
+            self.wfile.write(head + part + part[:-500])
+
+    with HTTPServer(("127.0.0.1", 0), BreakingOff) as server:
+        threading.Thread(target=server.handle_request).start()
+        peer, kept = open_peer(f"http://127.0.0.1:{server.server_port}", Access()), []
+        peer.fetch("1.2", "1.3", None, lambda _, file: kept.append(file))
+    assert kept == [data]
 
 
 @pytest.mark.parametrize(("protocol", "cap"), [("web", 100), ("web", 25), ("dimse", 25)])

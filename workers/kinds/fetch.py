@@ -46,11 +46,12 @@ def with_pacs(site: Site, url: str, action: Callable[[Peer], Result]) -> Result:
 
 
 def _complete(site: Site, study: str, folder: Path, incoming: Path, peer: Peer) -> int:
-    def lacking(uids: set[str]) -> set[str]:
-        return {uid for uid in uids if not any((place / f"{digest(uid)}.dcm").exists() for place in (folder, incoming))}
+    held = {file.stem for place in (folder, incoming) for file in place.glob("*.dcm")}
 
-    def keep(uid: str, data: bytes) -> None:
-        site.store.write(incoming / f"{digest(uid)}.dcm", data)
+    def keep(have: set[str], uid: str, data: bytes) -> None:
+        if (name := digest(uid)) not in held:
+            site.store.write(incoming / f"{name}.dcm", data)
+        have.add(uid)
         slots.progressed()
 
     every = peer.series(study)
@@ -58,15 +59,16 @@ def _complete(site: Site, study: str, folder: Path, incoming: Path, peer: Peer) 
         raise PassingError("The PACS lists no series of the study.")
     total = 0
     for series in filter(_is_wanted, every):
-        uids = peer.instances(study, series.SeriesInstanceUID)
-        if len(uids) < int(series.get("NumberOfSeriesRelatedInstances") or 1):
-            raise PassingError(f"The PACS lists only {len(uids):,} of a series' instances.")
-        if missing := lacking(uids):
-            whole = len(missing) > min(len(uids) / 2, 100)
-            peer.fetch(study, series.SeriesInstanceUID, missing, whole, keep)
-        if missing := lacking(uids):
-            raise PassingError(f"The PACS sent {len(uids) - len(missing):,} of a series' {len(uids):,} instances.")
-        total += len(uids)
+        stated = int(series.get("NumberOfSeriesRelatedInstances") or 0)
+        # A list costs the PACS more than the images do, and only tells what an earlier attempt has left to fetch.
+        listed = peer.instances(study, series.SeriesInstanceUID) if held or not stated else set()
+        count, have = max(stated, len(listed), 1), {uid for uid in listed if digest(uid) in held}
+        if (missing := count - len(have)) > 0:
+            few = len(listed) == count and missing <= min(count / 2, 100)
+            peer.fetch(study, series.SeriesInstanceUID, listed - have if few else None, partial(keep, have))
+        if len(have) < (count := max(count, len(listed | have))):
+            raise PassingError(f"The PACS sent {len(have):,} of a series' {count:,} instances.")
+        total += count
     return total
 
 

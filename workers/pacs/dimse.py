@@ -121,21 +121,20 @@ class Dimse:
         identifier = _identifier("IMAGE", ["SOPInstanceUID"], StudyInstanceUID=study, SeriesInstanceUID=series)
         return {found.SOPInstanceUID for found in self._find(identifier)}
 
-    def fetch(self, study: str, series: str, wanted: Collection[str], whole: bool, keep: Keep) -> None:
+    def fetch(self, study: str, series: str, only: Collection[str] | None, keep: Keep) -> None:
         faults: list[Exception] = []
 
         def receive(event: Any) -> int:
             try:
-                if event.request.AffectedSOPInstanceUID in wanted:
+                # What comes to our port may be late from an earlier request.
+                if not self._access.move_port or event.dataset.get("SeriesInstanceUID") == series:
                     keep(event.request.AffectedSOPInstanceUID, event.encoded_dataset())
             except Exception as error:  # It runs within pynetdicom, which would swallow this.
                 faults.append(error)
             return _OUT_OF_RESOURCES if faults else 0
 
         own = {"StudyInstanceUID": study, "SeriesInstanceUID": series}
-        identifier = (
-            _identifier("SERIES", **own) if whole else _identifier("IMAGE", **own, SOPInstanceUID=sorted(wanted))
-        )
+        identifier = _identifier("IMAGE", **own, SOPInstanceUID=sorted(only)) if only else _identifier("SERIES", **own)
         try:
             (self._move if self._access.move_port else self._get)(identifier, [(evt.EVT_C_STORE, receive)])
         finally:

@@ -69,8 +69,8 @@ class Peer(Protocol):
 
     def series(self, study: str) -> list["Dataset"]: ...
     def instances(self, study: str, series: str) -> set[str]: ...
-    def fetch(self, study: str, series: str, wanted: Collection[str], whole: bool, keep: Keep) -> None:
-        """With `whole`, as one request for the series."""
+    def fetch(self, study: str, series: str, only: Collection[str] | None, keep: Keep) -> None:
+        """Those instances, or with None the whole series. Each is kept as the PACS sends it."""
 
     def send(self, datasets: Sequence["Dataset"]) -> None: ...
 
@@ -103,7 +103,8 @@ def access_to(url: str, known: Mapping[str, Mapping[str, Any]]) -> Access:
 
 
 def open_peer(url: str, access: Access) -> Peer:
-    for library in "pynetdicom", "dicomweb_client", "urllib3", "pydicom":  # Their logs quote UIDs and whole headers.
+    # Their logs quote UIDs and whole headers.
+    for library in "pynetdicom", "dicomweb_client", "urllib3", "pydicom", "python_multipart":
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
     if url.startswith("dicom:"):
         from workers.pacs.dimse import Dimse
