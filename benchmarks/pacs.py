@@ -1,6 +1,7 @@
 """Fetching real studies from Orthanc by each protocol, and sending results back, beside a script of dicomweb-client."""
 
 import json
+import os
 import shutil
 import tempfile
 import time
@@ -55,6 +56,7 @@ def measure(count):
         mask = DATA / "hcc-007/rough-tumour-mask.nii.gz"
         rows = [{"mask": mask, "series_uid": uid, "acquisition": 3, "phase": "venous"} for uid in uids]
         table, model = write_table(folder / "masks.csv", rows), trained_model(folder)
+        os.sync()  # Or each rival would wait for what was written before it.
         yield "Fetching by the script", (script(orthanc, folder / "copy"), None)
         ways = {
             "C-MOVE": (orthanc.dimse, {"move_port": orthanc.move_port}),
@@ -65,6 +67,7 @@ def measure(count):
             shutil.rmtree(folder / "workspace", ignore_errors=True)
             hepaflow = Hepaflow(folder / "workspace", slots=2, pacs=json.dumps({url: access}))
             hepaflow("models", "import", model)
+            os.sync()
             _, megabytes = watched(hepaflow, "run", url, "--masks", table, "--phases", table)
             assert len(hepaflow.export("predictions")) == count
             yield f"Fetching by {protocol}", (span(hepaflow, "fetch"), megabytes)

@@ -6,12 +6,16 @@ import hashlib
 import os
 import tempfile
 import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from db.errors import NodeError, SetupError
 
 _PARTIAL = ".partial-"
+_WRITES_AT_ONCE = 6
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,21 @@ class ArtifactStore:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise NodeError("The store's disk is full. Make room on it.") from None
             raise NodeError(f"This node cannot write to the store: {error.strerror}.") from None
+
+    @contextlib.contextmanager
+    def writer(self) -> Iterator[Callable[[Path, bytes], None]]:
+        """As `write`, for many files, whose waits for the disk overlap. All are stored when the block ends."""
+        pending = deque[Future[None]]()
+
+        def write(path: Path, data: bytes) -> None:
+            pending.append(pool.submit(self.write, path, data))
+            if len(pending) > _WRITES_AT_ONCE:
+                pending.popleft().result()
+
+        with ThreadPoolExecutor(_WRITES_AT_ONCE) as pool:
+            yield write
+        for each in pending:
+            each.result()
 
     def get(self, name: str) -> bytes:
         try:

@@ -111,7 +111,8 @@ class Dispatcher:
                 self.patiently(partial(self._sweep, kind, priority))
                 # The slower jobs end, the less often it asks, which leaves the cores to the workers.
                 pace = (time.monotonic() - began) / (max(total - left, 0) + 1)
-                time.sleep(min(0.02 + pace * min(left, 64) / 2, 0.02 + (time.monotonic() - began) / 20, 0.5))
+                announced = 0.25 if kind in self._rations else min(left, 64)  # A rationed job waits for this loop.
+                time.sleep(min(0.02 + pace * announced / 2, 0.02 + (time.monotonic() - began) / 20, 0.5))
                 if (now := time.monotonic()) >= count_at:
                     left = self.patiently(partial(self.count_open, kind, priority=priority))
                     count_at = now + min(left / 20_000, 5)  # Counting a backlog takes its time.

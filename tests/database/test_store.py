@@ -1,5 +1,8 @@
 import os
 
+import pytest
+
+from db.errors import NodeError
 from db.store import ArtifactStore
 
 
@@ -13,3 +16,12 @@ def test_only_old_partial_files_are_removed(tmp_path):
         os.utime(path, (0, 0))
     store.remove_abandoned()
     assert set(artifact.parent.iterdir()) == {artifact, under_way}
+
+
+@pytest.mark.parametrize("bad", [0, 19])
+def test_a_write_that_fails_among_many_is_raised(tmp_path, bad):
+    (store := ArtifactStore(tmp_path)).marker.touch()
+    with pytest.raises(NodeError, match="cannot write"), store.writer() as write:
+        for number in range(20):
+            write((store.marker if number == bad else tmp_path) / f"{number}.dcm", b"x")
+    assert all((tmp_path / f"{number}.dcm").read_bytes() == b"x" for number in range(bad))

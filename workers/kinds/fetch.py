@@ -7,7 +7,6 @@ run ever sees half a study.
 import shutil
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from db.errors import NodeError
@@ -28,7 +27,13 @@ def run(site: Site, job: Job) -> Store:
     url, study = job.payload["pacs"], job.payload["study"]
     folder = site.local(mirror_of(url)) / digest(study)[:2] / digest(study)
     incoming = site.store.root / "incoming" / digest(url, study)
-    count = with_pacs(site, url, partial(_complete, site, study, folder, incoming))
+
+    def attempt(peer: Peer) -> int:
+        held = {file.name for place in (folder, incoming) for file in place.glob("*.dcm")}
+        with site.store.writer() as write:
+            return _complete(peer, study, held, lambda name, data: write(incoming / name, data))
+
+    count = with_pacs(site, url, attempt)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for file in incoming.glob("*.dcm"):
         file.replace(folder / file.name)
@@ -45,12 +50,16 @@ def with_pacs(site: Site, url: str, action: Callable[[Peer], Result]) -> Result:
         raise NodeError(str(error)) from None
 
 
-def _complete(site: Site, study: str, folder: Path, incoming: Path, peer: Peer) -> int:
-    held = {file.stem for place in (folder, incoming) for file in place.glob("*.dcm")}
+def _name(uid: str) -> str:
+    return f"{digest(uid)}.dcm"
+
+
+def _complete(peer: Peer, study: str, held: set[str], write: Callable[[str, bytes], None]) -> int:
+    """Write the study's files that are not `held`, and return how many it has."""
 
     def keep(have: set[str], uid: str, data: bytes) -> None:
-        if (name := digest(uid)) not in held:
-            site.store.write(incoming / f"{name}.dcm", data)
+        if _name(uid) not in held:
+            write(_name(uid), data)
         have.add(uid)
         slots.progressed()
 
@@ -62,7 +71,7 @@ def _complete(site: Site, study: str, folder: Path, incoming: Path, peer: Peer) 
         stated = int(series.get("NumberOfSeriesRelatedInstances") or 0)
         # A list costs the PACS more than the images do, and only tells what an earlier attempt has left to fetch.
         listed = peer.instances(study, series.SeriesInstanceUID) if held or not stated else set()
-        count, have = max(stated, len(listed), 1), {uid for uid in listed if digest(uid) in held}
+        count, have = max(stated, len(listed), 1), {uid for uid in listed if _name(uid) in held}
         if (missing := count - len(have)) > 0:
             few = len(listed) == count and missing <= min(count / 2, 100)
             peer.fetch(study, series.SeriesInstanceUID, listed - have if few else None, partial(keep, have))

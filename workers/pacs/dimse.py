@@ -1,5 +1,6 @@
 """A PACS by DICOM's own query, retrieve and store."""
 
+import random
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -122,12 +123,13 @@ class Dimse:
         return {found.SOPInstanceUID for found in self._find(identifier)}
 
     def fetch(self, study: str, series: str, only: Collection[str] | None, keep: Keep) -> None:
-        faults: list[Exception] = []
+        faults, request_id = list[Exception](), random.randrange(1, 1 << 16)
 
         def receive(event: Any) -> int:
             try:
-                # What comes to our port may be late from an earlier request.
-                if not self._access.move_port or event.dataset.get("SeriesInstanceUID") == series:
+                # What comes to our port may be late from an earlier request. A PACS need not say which it answers.
+                answers = not self._access.move_port or event.request.MoveOriginatorMessageID == request_id
+                if answers or event.dataset.get("SeriesInstanceUID") == series:
                     keep(event.request.AffectedSOPInstanceUID, event.encoded_dataset())
             except Exception as error:  # It runs within pynetdicom, which would swallow this.
                 faults.append(error)
@@ -136,19 +138,19 @@ class Dimse:
         own = {"StudyInstanceUID": study, "SeriesInstanceUID": series}
         identifier = _identifier("IMAGE", **own, SOPInstanceUID=sorted(only)) if only else _identifier("SERIES", **own)
         try:
-            (self._move if self._access.move_port else self._get)(identifier, [(evt.EVT_C_STORE, receive)])
+            (self._move if self._access.move_port else self._get)(identifier, request_id, [(evt.EVT_C_STORE, receive)])
         finally:
             if faults:
                 raise faults[0]
 
-    def _get(self, identifier: Dataset, handlers: list[Any]) -> None:
+    def _get(self, identifier: Dataset, request_id: int, handlers: list[Any]) -> None:
         contexts = product(_STORED, _SYNTAXES)
         roles = [build_role(kind, scp_role=True) for kind in _STORED]
         with self._associated(_GET, contexts, ext_neg=roles, evt_handlers=handlers) as association:
-            for status, _ in association.send_c_get(identifier, _GET):
+            for status, _ in association.send_c_get(identifier, _GET, request_id):
                 _code(status)  # What did not come is found by counting.
 
-    def _move(self, identifier: Dataset, handlers: list[Any]) -> None:
+    def _move(self, identifier: Dataset, request_id: int, handlers: list[Any]) -> None:
         """It listens only meanwhile, and only on the address by which it reaches the PACS."""
         receiver = self._entity()
         receiver.require_called_aet = True
@@ -160,7 +162,7 @@ class Dimse:
                 stack.callback(receiver.start_server(place, block=False, evt_handlers=handlers).shutdown)
             except OSError as error:
                 raise Unreachable(f"This node cannot listen on move_port: {error.strerror}.") from None
-            for status, _ in association.send_c_move(identifier, self._access.own_title, _MOVE):
+            for status, _ in association.send_c_move(identifier, self._access.own_title, _MOVE, request_id):
                 if _code(status) == _NO_DESTINATION:
                     raise Refused(f"The PACS does not know {self._access.own_title} as a destination. Add it there.")
 
