@@ -36,15 +36,20 @@ def progress(activity: str, total: int) -> Iterator[Callable[[int], None]]:
         return
 
     say(f"{activity}: 0 of {total:,}")
-    began = shown = time.monotonic()
+    shown, last = time.monotonic(), 0
+    first: tuple[float, int] | None = None
 
     def show(done: int) -> None:
-        nonlocal began, shown
-        now = time.monotonic()
-        if not done:
-            began = shown = now  # A worker's start says nothing about its pace.
-        elif now - shown > _LINE_EVERY:
-            shown, left = now, timedelta(seconds=round((now - began) * (total / done - 1)))
-            say(f"{activity}: {done:,} of {total:,}, {left} left")
+        """The pace is taken between ends of jobs, since a worker's start says nothing about it."""
+        nonlocal shown, last, first
+        if done <= last:
+            return
+        now, last = time.monotonic(), done
+        began, before = first = first or (now, done)
+        if now - shown > _LINE_EVERY:
+            shown, line = now, f"{activity}: {done:,} of {total:,}"
+            if now - began > _LINE_EVERY:
+                line += f", {timedelta(seconds=round((now - began) * (total - done) / (done - before)))} left"
+            say(line)
 
     yield show
