@@ -75,7 +75,10 @@ def _models(connection: Connection, cohort: Cohort, kind: ModelKind, run_id: int
         yield f"Model: {model_line(connection, number)}"
     if serving:
         mark = "" if all(model.validated for model in serving) else " (unvalidated model)"
-        yield f"Test AUC: {_measured(load_results(connection, cohort, kind).of_split(Split.TEST), kind)}{mark}."
+        results = load_results(connection, cohort, kind).of_split(Split.TEST)
+        versions = sorted({row.model_id for row in results.rows} or {model.id for model in serving})
+        named = f"version{'s' * (len(versions) > 1)} {', '.join(map(str, versions))}"
+        yield f"Test AUC of {kind} {named}: {_measured(results, kind)}{mark}."
     for model in serving + imported(connection, kind):
         if model.provenance.get("imported"):
             results = load_results(connection, cohort, kind, model)

@@ -23,7 +23,7 @@ def run(hepaflow, tmp_path):
 def test_only_what_changed_is_done_again(hepaflow, run, tmp_path):
     rows = write_cohort(tmp_path, 60)
     hepaflow.workspace.mkdir(mode=0o755)
-    assert "Test AUC: " in (summary := run(rows))
+    assert "Test AUC of lsr version" in (summary := run(rows))
     assert "SECRET" not in summary
     assert stat.S_IMODE(hepaflow.workspace.stat().st_mode) == 0o700
     jobs, before = hepaflow.jobs(), hepaflow.export("predictions")

@@ -30,7 +30,7 @@ def done(tmp_path_factory):
 
 
 def reported_auc(summary):
-    return float(re.search(r"Test AUC: ([\d.]+) \(95% CI", summary)[1])
+    return float(re.search(r"Test AUC of lsr version 1: ([\d.]+) \(95% CI", summary)[1])
 
 
 def test_every_nodule_is_predicted_and_the_reported_auc_is_true(done):
