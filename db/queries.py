@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, func, select
 
 from db.rows import setting
-from db.tables import features, lesions, models, outlines, patients, problems, sources, stacks, studies
+from db.tables import features, lesions, markings, models, outlines, patients, problems, sources, stacks, studies
 from db.words import ModelKind, SourceKind, Standing, Verdict
 
 LIVE_OUTLINES = outlines.join(stacks, (outlines.c.stack_id == stacks.c.id) & ~outlines.c.missing)
@@ -39,6 +39,10 @@ def listed_problems() -> Select[Any]:
     )
 
 
+def has_boxes(connection: Connection) -> bool:
+    return connection.scalar(select(markings.c.id).where(~markings.c.missing).limit(1)) is not None
+
+
 def eligible(connection: Connection, *kinds: ModelKind) -> Select[Any]:
     """The models for the workspace's recipe, and the detectors, which have none. With no `kinds`, of all."""
     recipe = (models.c.recipe_id == setting(connection, "recipe")) | models.c.recipe_id.is_(None)
@@ -55,3 +59,8 @@ def imported(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
     """Those that predict beside the champions."""
     query = eligible(connection, *kinds).where(models.c.standing == Standing.IMPORTED)
     return list(connection.execute(query.order_by(models.c.id)))
+
+
+def applied_kinds(connection: Connection, *kinds: ModelKind) -> set[ModelKind]:
+    """Those that have a model to predict with."""
+    return {ModelKind(model.kind) for model in champions(connection, *kinds) + imported(connection, *kinds)}

@@ -10,7 +10,7 @@ from sqlalchemy import literal
 
 from db.connection import exclusive
 from db.errors import SetupError
-from db.queries import champions, eligible, imported
+from db.queries import applied_kinds, eligible
 from db.standings import Decider
 from db.store import write_atomically
 from db.tables import decisions, models, problems
@@ -41,8 +41,7 @@ def train(settings: Settings, kind: ModelKind) -> None:
 def predict(settings: Settings) -> None:
     with open_pipeline(settings) as pipeline:
         with pipeline.site.engine.connect() as connection:
-            kinds = settings.models or ()
-            if not (found := {row.kind for row in champions(connection, *kinds) + imported(connection, *kinds)}):
+            if not (found := applied_kinds(connection, *settings.models or ())):
                 raise SetupError("No model is trained on the current features. Run `hepaflow train lsr` first.")
         _apply(pipeline, found)
 
@@ -72,7 +71,7 @@ def adopt(settings: Settings, file: Path) -> None:
         )
 
 
-def _apply(pipeline: Pipeline, kinds: set[str]) -> None:
+def _apply(pipeline: Pipeline, kinds: set[ModelKind]) -> None:
     pipeline.review()  # Earlier predictions come back at once, even if new ones must wait for a worker.
     for kind in sorted(kinds, reverse=True):
         pipeline.predict(ModelKind(kind))

@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 from db import nodes, runs
 from db.connection import exclusive
 from db.problems import replace_problems
+from db.queries import applied_kinds, has_boxes
 from db.reviews import expire_verdicts
 from db.site import Site
-from db.tables import markings
 from db.words import Command, ModelKind, SourceKind
 from orchestrator.cohort import Cohort, load_cohort
 from orchestrator.corrections import count_corrections
@@ -100,9 +100,12 @@ class Pipeline:
             return [kind for kind in ModelKind if kind in self.settings.models]
         if not self.dispatcher.queues["gpu"].has_hardware():
             return [ModelKind.LSR]
+        return [kind for kind in ModelKind if kind is not ModelKind.DETECTOR or kind in self.in_use()]
+
+    def in_use(self) -> set[ModelKind]:
+        """The kinds that have a model to apply, and the detector if it has boxes to learn from."""
         with self.site.engine.connect() as connection:
-            marked = connection.execute(markings.select().limit(1)).first()
-        return [kind for kind in ModelKind if marked or kind is not ModelKind.DETECTOR]
+            return applied_kinds(connection) | ({ModelKind.DETECTOR} if has_boxes(connection) else set())
 
     def train(self, kind: ModelKind, challenge: bool) -> list[int]:
         """Returns the versions that were decided on."""

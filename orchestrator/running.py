@@ -9,9 +9,9 @@ from sqlalchemy import Connection, select
 
 from db import nodes, runs, tables
 from db.errors import SetupError
-from db.queries import LIVE_FEATURES, champions
+from db.queries import LIVE_FEATURES, has_boxes
 from db.rows import update_by_id
-from db.tables import markings, stacks
+from db.tables import stacks
 from db.words import Command, ModelKind, SourceKind, State
 from orchestrator import nights
 from orchestrator.extraction import choose_recipe
@@ -82,8 +82,8 @@ def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
     only, notes = pipeline.extract(request, recipe), []
     if only is not None:
         notes.append("Another run is still at a larger backlog, so training is left to it.")
-    skipped = _learn(pipeline, pipeline.kinds(), Training.FIRST if only is None else Training.NONE, only)
-    _conclude(pipeline, notes + [text for text, _ in skipped])
+    skipped = _learn(pipeline, kinds := pipeline.kinds(), Training.FIRST if only is None else Training.NONE, only)
+    _conclude(pipeline, notes + _passed_over(pipeline, kinds) + [text for text, _ in skipped])
     with pipeline.site.engine.begin() as connection:
         if not _gave_something(connection, request.source):
             hint = " Check the filters too." if request.queries else ""
@@ -100,7 +100,6 @@ def _night(pipeline: Pipeline, allow_missing: bool) -> None:
         settings, recipe = latest_method(connection, pipeline.settings, own_first=True)
         orders = {"allow_missing": allow_missing, "method": method_of(settings)}
         update_by_id(connection, tables.runs, {pipeline.dispatcher.run_id: {"orders": orders}})
-        served = {row.kind for row in champions(connection)}
     pipeline = replace(pipeline, settings=settings)
     pipeline.site.store.remove_abandoned()
     request, notes = nights.request_for(pipeline.site, allow_missing)
@@ -109,9 +108,7 @@ def _night(pipeline: Pipeline, allow_missing: bool) -> None:
     pipeline.take(request, recipe)
     pipeline.extract(request, recipe)
     skipped = _learn(pipeline, kinds := pipeline.kinds(), Training.CHALLENGERS)
-    for kind in sorted(served - set(kinds) if settings.models is None else ()):
-        notes.append(f"The {kind} was neither retrained nor applied, since no GPU is present. Set `models` to insist.")
-    summary = _conclude(pipeline, notes + [text for text, _ in skipped])
+    summary = _conclude(pipeline, notes + _passed_over(pipeline, kinds) + [text for text, _ in skipped])
     with pipeline.site.engine.begin() as connection:
         faults = [text for text, code in skipped if code != "too-few-patients"]
         for earlier in runs.orphans(connection, Command.NIGHTLY):
@@ -160,6 +157,13 @@ def _learn(
     return list(skipped.items())
 
 
+def _passed_over(pipeline: Pipeline, kinds: list[ModelKind]) -> list[str]:
+    return [
+        f"The {kind} was neither trained nor applied, since no GPU is present. Name it in `models` to use the CPU."
+        for kind in sorted(pipeline.in_use() - set(kinds) if pipeline.settings.models is None else ())
+    ]
+
+
 def _conclude(pipeline: Pipeline, notes: list[str]) -> str:
     cohort = pipeline.review()
     summary = summarise(pipeline, cohort, notes)
@@ -170,7 +174,7 @@ def _conclude(pipeline: Pipeline, notes: list[str]) -> str:
 def _gave_something(connection: Connection, given: Source) -> bool:
     """A manifest must give features. An archive must give a stack, since its masks may be yet to come."""
     if given.kind is SourceKind.BOXES:
-        return connection.execute(markings.select().where(~markings.c.missing).limit(1)).first() is not None
+        return has_boxes(connection)
     ids = [source.id for source in remembered(connection, given.kind) if source.holds(given)]
     query = select(stacks.c.id).where(stacks.c.source_id.in_(ids), ~stacks.c.missing).limit(1)
     found = connection.scalar(query.select_from(LIVE_FEATURES) if given.kind is SourceKind.MANIFEST else query)

@@ -74,9 +74,8 @@ def test_a_killed_training_of_the_detector_resumes_on_another_worker(cluster, tm
             marked = boxes_of(Mask((0, 0, 0), ducts)).items()
             boxes += [{"sop_uid": uids[z], **dict(zip(EDGES, box, strict=True))} for z, own in marked for box in own]
     cluster.start("worker", "cpu", "--slots", 1)
-    cluster(
-        "run", tmp_path / "archive", "--boxes", tmp_path / "ducts", "--labels", write_table(tmp_path / "l.csv", labels)
-    )
+    given = "--boxes", tmp_path / "ducts", "--labels", write_table(tmp_path / "l.csv", labels)
+    assert "The detector was neither trained nor applied" in cluster("run", tmp_path / "archive", *given).stderr
     assert ("train_detector", "done") not in cluster.jobs()
 
     cluster.set(detector=json.dumps({"preset": "cpu", "epochs": 7, "folds": 2}))
@@ -115,6 +114,13 @@ def test_a_killed_training_of_the_detector_resumes_on_another_worker(cluster, tm
     (elsewhere := Hepaflow(tmp_path / "elsewhere"))("run", tmp_path / "archive/17")
     elsewhere("models", "import", tmp_path / "model")
     assert [float(row["probability"]) for row in elsewhere.export("predictions")] == [shares[1]]
+    with elsewhere:  # It has no boxes of its own.
+        elsewhere.set(broker_url=cluster.redis.url.removesuffix("/0") + "/1")
+        for queue in "cpu", "gpu":
+            elsewhere.start("worker", queue, "--slots", 1, log=(log := tmp_path / f"{queue}-elsewhere.log"))
+            wait_until(lambda log=log: "ready" in log.read_text())
+        elsewhere("run", tmp_path / "archive/19")
+    assert [float(row["probability"]) for row in elsewhere.export("predictions")] == shares[1::2]
 
 
 def test_a_slice_with_a_refused_box_is_not_taught_as_empty():
