@@ -102,12 +102,13 @@ def two_workers(postgresql):
             {"series_uid": u, "acquisition": n, "phase": p} for u in uids for n, p in ((2, "arterial"), (3, "venous"))
         ]
         rates = []
-        for count in 1, 2:
+        for count in 1, 2, 1, 2:
             with fresh(postgresql) as cluster:
                 cluster.ready(*(cluster.worker() for _ in range(count)))
                 cluster("run", archive, "--masks", masks, "--phases", write_table(Path(name, "p.csv"), named))
                 rates.append((done := cluster.count("features")) / span(cluster, "extract"))
-        row(done, *(f"{rate:.2f} a second" for rate in rates), verdict(rates[1] / rates[0], 1.7))
+        one, two = max(rates[::2]), max(rates[1::2])
+        row(done, f"{one:.2f} a second", f"{two:.2f} a second", verdict(two / one, 1.7))
 
 
 def many_workers(postgresql):

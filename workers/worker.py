@@ -26,6 +26,7 @@ from workers.app import task_name
 from workers.errors import JobFailed
 from workers.execution import execute
 from workers.gpus import visible_gpus
+from workers.heap import keep_freed_memory
 from workers.kinds import QUEUES
 from workers.warden import Warden
 
@@ -68,6 +69,8 @@ def serve(app: Celery, site: Site, node: Node, quiet: bool) -> int:
         slots.occupy(board, index := current_process().index)
         if gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus[index]
+        if node.role == "cpu":
+            keep_freed_memory()
 
     worker_process_init.connect(begin, weak=False)
     worker_shutting_down.connect(lambda **_: setattr(board.draining, "value", True), weak=False)
