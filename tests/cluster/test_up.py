@@ -66,10 +66,13 @@ def test_flower_shows_the_work_and_no_secret(hepaflow, browser, tmp_path):
             visit(link)
         page.screenshot(path=tmp_path / "flower.png")
         metrics = page.request.get(f"{address}/metrics").text()
-        assert re.search(r'flower_events_total{task="hepaflow.extract",type="task-succeeded".*} 39', metrics)
         login = "hepaflow", file.read_text().strip()
         pages += [requests.get(f"{address}/api/{what}", auth=login).text for what in ("tasks", "workers")]
-        assert "hepaflow.extract" in pages[-2]
+        # A job may be announced twice, and its second task is then skipped.
+        results = [task["result"] for task in json.loads(pages[-2]).values() if task["name"] == "hepaflow.extract"]
+        assert results.count("'done'") == 39
+        counter = re.search(r'flower_events_total{task="hepaflow.extract",type="task-succeeded".*} (\d+)', metrics)
+        assert 39 <= int(counter[1]) <= 39 + results.count("'skipped'")
         shutdown = f"{address}/api{workers[0].replace('/worker/', '/worker/shutdown/')}"
         assert requests.post(shutdown, auth=login).status_code == 403
 
