@@ -3,7 +3,7 @@
 import getpass
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sqlalchemy import literal
@@ -71,7 +71,7 @@ def adopt(settings: Settings, file: Path) -> None:
         )
 
 
-def _apply(pipeline: Pipeline, kinds: set[ModelKind]) -> None:
+def _apply(pipeline: Pipeline, kinds: Iterable[str]) -> None:
     pipeline.review()  # Earlier predictions come back at once, even if new ones must wait for a worker.
     for kind in sorted(kinds, reverse=True):
         pipeline.predict(ModelKind(kind))
