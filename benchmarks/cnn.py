@@ -14,9 +14,9 @@ import torchvision
 from torchvision.transforms.functional import rotate
 
 from benchmarks.timing import command, duration, header, row, verdict
+from hepaflow.workers.vision.devices import device
 from tests.public import DATA
 from tests.users import write_table
-from workers.vision.devices import device
 
 
 def papers_loop(samples, batches=4):

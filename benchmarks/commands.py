@@ -26,6 +26,6 @@ def main():
 
     with tempfile.TemporaryDirectory() as cache:
         began = time.perf_counter()
-        code = "from workers.learning import solver as a; from workers.radiomics import engine as b"
+        code = "from hepaflow.workers.learning import solver as a; from hepaflow.workers.radiomics import engine as b"
         command("python", "-c", f"{code}; a.ensure_compiled(); b.ensure_compiled()", NUMBA_CACHE_DIR=cache)()
         row("Compiling all kernels, once", duration(time.perf_counter() - began), "", "")

@@ -16,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.timing import command, duration, header, row
+from hepaflow.workers.learning.folds import grouped_folds
 from tests.public import DATA, feature_table
 from tests.users import write_table
-from workers.learning.folds import grouped_folds
 
 TABLES = "WORC-Liver", "WORC-Lipo", "Huang2023", "HCC-TACE-Seg"
 

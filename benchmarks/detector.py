@@ -19,16 +19,16 @@ from PIL import Image
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from benchmarks.timing import command, duration, header, row, verdict
-from db.store import ArtifactStore
+from hepaflow.db.store import ArtifactStore
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.slices import slices_of
+from hepaflow.workers.learning.detection import FALSE_RATES, compare, froc
+from hepaflow.workers.learning.model import DetectorModel
+from hepaflow.workers.vision.catalogue import PRESETS
+from hepaflow.workers.vision.detector import build, detect, for_inference, standardised
+from hepaflow.workers.vision.devices import device
 from tests.public import DATA, case
 from tests.users import write_table
-from workers.imaging.geometry import Volume
-from workers.imaging.slices import slices_of
-from workers.learning.detection import FALSE_RATES, compare, froc
-from workers.learning.model import DetectorModel
-from workers.vision.catalogue import PRESETS
-from workers.vision.detector import build, detect, for_inference, standardised
-from workers.vision.devices import device
 
 FOLDER = DATA / "lits-slices"
 HELD_OUT = {f"lits{number:03}" for number in (3, 9, 16, 30, 36, 43)}

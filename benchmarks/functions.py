@@ -12,8 +12,8 @@ import SimpleITK as sitk
 import hepaflow
 from benchmarks.lesions import lesion
 from benchmarks.timing import command, duration, header, peak, race, row
-from orchestrator.phantoms import write_series
-from workers.imaging.geometry import Grid
+from hepaflow.orchestrator.demo.phantoms import write_series
+from hepaflow.workers.imaging.geometry import Grid
 
 VOXELS, ROWS = (30_000, 300_000), (500, 5000)
 

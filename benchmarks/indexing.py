@@ -11,7 +11,7 @@ import pydicom
 from benchmarks.archives import hcc_series, repeat
 from benchmarks.timing import PRINT_PEAK, command, duration, header, race, row, verdict
 
-RUN = f"import atexit, orchestrator.cli as cli; atexit.register(lambda: {PRINT_PEAK}); cli.main()"
+RUN = f"import atexit, hepaflow.orchestrator.cli as cli; atexit.register(lambda: {PRINT_PEAK}); cli.main()"
 
 
 def read_headers(folder):

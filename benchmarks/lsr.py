@@ -12,9 +12,9 @@ import skglm
 
 import hepaflow
 from benchmarks.timing import duration, header, race, row, verdict
+from hepaflow.workers.learning.folds import grouped_folds
+from hepaflow.workers.learning.solver import Columns, Solver
 from tests.public import feature_table
-from workers.learning.folds import grouped_folds
-from workers.learning.solver import Columns, Solver
 
 SHARES = np.geomspace(1, 0.01, 50)
 

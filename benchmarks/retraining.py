@@ -8,9 +8,9 @@ import numpy as np
 from sqlalchemy import text
 
 from benchmarks.timing import duration, header, row, watched
-from db import tables
-from db.connection import connect
-from db.features import as_values
+from hepaflow.db import tables
+from hepaflow.db.connection import connect
+from hepaflow.db.features import as_values
 from tests.public import DATA
 from tests.users import Hepaflow
 

@@ -8,10 +8,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from benchmarks.timing import header, row, watched
-from orchestrator.cli.work import EXPORTS
-from orchestrator.phantoms import ct_slices
+from hepaflow.orchestrator.cli.work import EXPORTS
+from hepaflow.orchestrator.demo.phantoms import ct_slices
+from hepaflow.workers.imaging.geometry import Grid
 from tests.users import Hepaflow, small_case, write_table
-from workers.imaging.geometry import Grid
 
 SIZES = 2000, 20_000
 _STAND_IN = "1000000"

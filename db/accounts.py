@@ -6,8 +6,8 @@ import secrets
 
 from sqlalchemy import Connection, select
 
-from db.rows import set_setting, setting, upsert
-from db.tables import accounts
+from hepaflow.db.rows import set_setting, setting, upsert
+from hepaflow.db.tables import accounts
 
 
 def _hashed(password: str, salt: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from db.store import ArtifactStore
+from hepaflow.db.store import ArtifactStore
 
 
 def put_array(store: ArtifactStore, array: NDArray[Any]) -> str:

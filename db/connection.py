@@ -9,7 +9,7 @@ from sqlalchemy.exc import ArgumentError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from db.errors import SetupError
+from hepaflow.db.errors import SetupError
 
 _LOCK = 0x68657061
 

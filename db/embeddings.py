@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection, select
 
-from db.features import fill
-from db.rows import batches, insert_new
-from db.tables import embeddings
+from hepaflow.db.features import fill
+from hepaflow.db.rows import batches, insert_new
+from hepaflow.db.tables import embeddings
 
 _HALVES = np.dtype("<f2")
 

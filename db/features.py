@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection, LargeBinary, Select, func, select
 
-from db.rows import batches
-from db.tables import features
+from hepaflow.db.rows import batches
+from hepaflow.db.tables import features
 
 _DOUBLES = np.dtype("<f8")
 _INSERT = features.insert()

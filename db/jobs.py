@@ -20,12 +20,12 @@ from sqlalchemy import (
     true,
 )
 
-from db.connection import Now, at_once
-from db.problems import Cause, Problem
-from db.rows import batches, insert_new
-from db.schema import REVISION
-from db.tables import jobs, problems, settings
-from db.words import State
+from hepaflow.db.connection import Now, at_once
+from hepaflow.db.enums import State
+from hepaflow.db.problems import Cause, Problem
+from hepaflow.db.rows import batches, insert_new
+from hepaflow.db.schema import REVISION
+from hepaflow.db.tables import jobs, problems, settings
 
 LEASE_SECONDS = 15.0
 MOST_FAULTS = 3
@@ -41,7 +41,7 @@ _HELD = 1e18
 
 OPEN = jobs.c.state.in_([State.QUEUED, State.RUNNING])
 
-Store = Callable[[Connection], Any]
+ResultWriter = Callable[[Connection], Any]
 """Writes a job's result inside the transaction that ends the job. What it returns is kept on the job."""
 
 
@@ -255,7 +255,7 @@ def _end(connection: Connection, job: Job, state: State, reason: str | None = No
     return bool(connection.execute(_END, ending).rowcount)
 
 
-def finish(engine: Engine, job: Job, store: Store) -> bool:
+def finish(engine: Engine, job: Job, store: ResultWriter) -> bool:
     """Store the result and end the job together. False, and nothing stored, if the attempt was given up on."""
     with engine.begin() as connection:
         if not _end(connection, job, State.DONE):

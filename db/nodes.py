@@ -8,10 +8,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Row, case, select
 
-from db.connection import Now
-from db.jobs import LEASE_SECONDS
-from db.rows import insert_new
-from db.tables import nodes
+from hepaflow.db.connection import Now
+from hepaflow.db.jobs import LEASE_SECONDS
+from hepaflow.db.rows import insert_new
+from hepaflow.db.tables import nodes
 
 BEAT_SECONDS = 2.0
 SCHEDULER = "scheduler"

@@ -31,7 +31,7 @@ def unusable(error: DBAPIError) -> str:
     return f"The database cannot be used: {first_line.rstrip('.')}."
 
 
-def patiently(
+def with_retry(
     action: Callable[[], Result],
     say: Callable[[str], object],
     cause: Callable[[BaseException], str | None] = outage,

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from sqlalchemy import Connection
 
-from db.rows import batches
-from db.tables import problems
+from hepaflow.db.rows import batches
+from hepaflow.db.tables import problems
 
 
 class Cause(Protocol):

@@ -4,14 +4,25 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, func, select
 
-from db.rows import setting
-from db.tables import features, lesions, markings, models, outlines, patients, problems, sources, stacks, studies
-from db.words import ModelKind, SourceKind, Standing, Verdict
+from hepaflow.db.enums import MaskVerdict, ModelKind, ModelStatus, SourceKind
+from hepaflow.db.rows import setting
+from hepaflow.db.tables import (
+    features,
+    lesions,
+    markings,
+    models,
+    outlines,
+    patients,
+    problems,
+    sources,
+    stacks,
+    studies,
+)
 
 LIVE_OUTLINES = outlines.join(stacks, (outlines.c.stack_id == stacks.c.id) & ~outlines.c.missing)
 LIVE_FEATURES = LIVE_OUTLINES.join(features, features.c.job_id == outlines.c.job_id)
 
-REJECTED = lesions.c.verdict.is_not_distinct_from(Verdict.REJECTED)
+REJECTED = lesions.c.verdict.is_not_distinct_from(MaskVerdict.REJECTED)
 TRUSTED = ~REJECTED & (~lesions.c.automatic | lesions.c.verdict.is_not(None))
 """A person has given or accepted its mask, so it may be learned from and scored."""
 
@@ -51,13 +62,13 @@ def eligible(connection: Connection, *kinds: ModelKind) -> Select[Any]:
 
 def champions(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
     """The best of each kind comes first."""
-    query = eligible(connection, *kinds).where(models.c.standing == Standing.CHAMPION)
+    query = eligible(connection, *kinds).where(models.c.standing == ModelStatus.CHAMPION)
     return list(connection.execute(query.order_by(models.c.kind.desc(), models.c.cv_auc.desc(), models.c.phases)))
 
 
 def imported(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
     """Those that predict beside the champions."""
-    query = eligible(connection, *kinds).where(models.c.standing == Standing.IMPORTED)
+    query = eligible(connection, *kinds).where(models.c.standing == ModelStatus.IMPORTED)
     return list(connection.execute(query.order_by(models.c.id)))
 
 

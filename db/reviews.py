@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from db.connection import Now
-from db.rows import digest, update_by_id
-from db.tables import lesions, outlines, reviews
-from db.words import Answer, Topic, Verdict
+from hepaflow.db.connection import Now
+from hepaflow.db.enums import Answer, MaskVerdict, Topic
+from hepaflow.db.rows import digest, update_by_id
+from hepaflow.db.tables import lesions, outlines, reviews
 
 
 def in_force(connection: Connection, topic: Topic) -> dict[str, str]:
@@ -33,7 +33,7 @@ class Reviewer:
         row = {"topic": topic, "key": str(key), "value": value, "subject": subject, "study_id": study_id}
         self.connection.execute(reviews.insert().values(**row, who=self.who, made_at=Now()))
 
-    def judge_mask(self, lesion_id: int, verdict: Verdict | None, subject: str, study_id: int) -> None:
+    def judge_mask(self, lesion_id: int, verdict: MaskVerdict | None, subject: str, study_id: int) -> None:
         self.note(Topic.MASK, lesion_id, verdict, subject, study_id)
         shown = mask_digests(self.connection, lesions.c.id == lesion_id).get(lesion_id)
         update_by_id(self.connection, lesions, {lesion_id: {"verdict": verdict, "verdict_on": shown}})

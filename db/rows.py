@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Connection, Insert, Table, bindparam, select
 from sqlalchemy.dialects import sqlite
 
-from db import tables
+from hepaflow.db import tables
 
 Item = TypeVar("Item")
 Values = Mapping[str, Any]

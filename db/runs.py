@@ -5,10 +5,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Row, select
 
-from db.connection import Now
-from db.jobs import LEASE_SECONDS, MOST_CRASHES
-from db.tables import runs
-from db.words import Command, State
+from hepaflow.db.connection import Now
+from hepaflow.db.enums import Command, State
+from hepaflow.db.jobs import LEASE_SECONDS, MOST_CRASHES
+from hepaflow.db.tables import runs
 
 OPEN = runs.c.state == State.RUNNING
 LIVE = OPEN & (runs.c.lease_until > Now())

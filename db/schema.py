@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Engine, inspect, text
 
-from db.connection import exclusive
-from db.errors import SetupError
-from db.rows import set_setting, setting
+from hepaflow.db.connection import exclusive
+from hepaflow.db.errors import SetupError
+from hepaflow.db.rows import set_setting, setting
 
 if TYPE_CHECKING:
     from alembic.config import Config

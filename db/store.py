@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from db.errors import NodeError, SetupError
+from hepaflow.db.errors import NodeError, SetupError
 
 _PARTIAL = ".partial-"
 _WRITES_AT_ONCE = 6

@@ -3,7 +3,8 @@ FROM python:3.13-slim AS base
 RUN useradd --uid 10001 --create-home hepaflow \
     && install --directory --owner hepaflow --group hepaflow --mode 700 \
         /var/lib/hepaflow /var/lib/hepaflow/store /home/hepaflow/.cache
-COPY pyproject.toml README.md LICENSE hepaflow.py /source/
+COPY pyproject.toml README.md LICENSE /source/
+COPY src /source/src
 COPY db /source/db
 COPY orchestrator /source/orchestrator
 COPY workers /source/workers

@@ -25,9 +25,9 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 from pydantic_settings.sources import InitSettingsSource
 
-from db.errors import SetupError
-from db.words import ModelKind
-from workers.vision.catalogue import BACKBONES
+from hepaflow.db.enums import ModelKind
+from hepaflow.db.errors import SetupError
+from hepaflow.workers.vision.catalogue import BACKBONES
 
 DEFAULT_WORKSPACE = Path("hepaflow-workspace")
 PRIVATE_BROKER = "passwords/broker-url"

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from db import schema
-from db.errors import SetupError
-from db.site import Site
-from orchestrator.settings import Settings
-from workers import versions
+from hepaflow.db import schema
+from hepaflow.db.errors import SetupError
+from hepaflow.db.installation import Installation
+from hepaflow.orchestrator.settings import Settings
+from hepaflow.workers import versions
 
 _DATABASE = "hepaflow.sqlite"
 
@@ -16,7 +16,7 @@ def exists(settings: Settings) -> bool:
     return bool(settings.database_url) or (settings.workspace / _DATABASE).exists()
 
 
-def site_of(settings: Settings) -> Site:
+def site_of(settings: Settings) -> Installation:
     if not exists(settings):
         raise SetupError(f"{settings.workspace} holds no workspace. Start with `hepaflow run`, or give --workspace.")
     file = str(settings.workspace / _DATABASE).replace("%", "%25").replace("?", "%3F")
@@ -24,10 +24,10 @@ def site_of(settings: Settings) -> Site:
     shared = settings.model_dump(
         include={"roots", "segmenter", "segmenter_seconds", "job_seconds", "job_gigabytes", "pacs"}, exclude_none=True
     )
-    return Site(settings.database_url or f"sqlite:///{file}", str(store), **shared)
+    return Installation(settings.database_url or f"sqlite:///{file}", str(store), **shared)
 
 
-def open_site(settings: Settings, create: bool = False, migrate: bool = True) -> Site:
+def open_site(settings: Settings, create: bool = False, migrate: bool = True) -> Installation:
     """Without `create`, an empty workspace is taken for a mistake.
 
     A migration stops the older workers, so only a command that may `create` a shared database also migrates one.

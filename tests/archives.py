@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
-from orchestrator.phantoms import GRID, PHASES, Phantom, write_series
+from hepaflow.orchestrator.demo.phantoms import GRID, PHASES, Phantom, write_series
 from tests.servers import program
 
 NAMED = "Late art. phase", "P.Venous", "3 MIN DELAY"

@@ -7,7 +7,7 @@ import signal
 import psutil
 from sqlalchemy import text
 
-from db.connection import connect
+from hepaflow.db.connection import connect
 from tests import odd_jobs
 from tests.users import Hepaflow, wait_until
 
@@ -60,7 +60,7 @@ class Cluster(Hepaflow):
 
 
 def slots_of(worker):
-    """Its warden is its first child, and the others take jobs."""
+    """Its watchdog is its first child, and the others take jobs."""
     return sorted(psutil.Process(worker.pid).children(), key=psutil.Process.create_time)[1:]
 
 

@@ -3,14 +3,14 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from db import schema
-from db.site import Site
+from hepaflow.db import schema
+from hepaflow.db.installation import Installation
+from hepaflow.workers import versions
+from hepaflow.workers.threads import ONE_THREAD
 from tests.clusters import Cluster
 from tests.public import DATA
 from tests.servers import PostgreSQL, Redis, program
 from tests.users import Hepaflow
-from workers import versions
-from workers.threads import ONE_THREAD
 
 # Tests run side by side, and threads that spin for a busy core would slow them all.
 os.environ.update(ONE_THREAD)
@@ -64,7 +64,7 @@ def browser():
 def site(request, tmp_path):
     shared = request.param == "postgresql"
     url = request.getfixturevalue("postgresql").new_database() if shared else f"sqlite:///{tmp_path}/db"
-    site = Site(url, str(tmp_path / "store"))
+    site = Installation(url, str(tmp_path / "store"))
     schema.upgrade(site.engine, versions.METHODS)
     site.join()
     yield site

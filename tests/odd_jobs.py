@@ -5,9 +5,9 @@ import os
 import sys
 import time
 
-from db import jobs
-from db.rows import set_setting
-from workers.kinds import QUEUES
+from hepaflow.db import jobs
+from hepaflow.db.rows import set_setting
+from hepaflow.workers.tasks import QUEUES
 
 COMMAND = sys.executable, "-m", "tests.odd_jobs"
 
@@ -37,7 +37,10 @@ def plan(engine, *payloads, queue="cpu"):
 
 
 if __name__ == "__main__":
-    from orchestrator.cli import main
+    from hepaflow.orchestrator.cli import main
 
-    QUEUES["odd"], sys.modules["workers.kinds.odd"] = "gpu" if "gpu" in sys.argv else "cpu", sys.modules[__name__]
+    QUEUES["odd"], sys.modules["hepaflow.workers.tasks.odd"] = (
+        "gpu" if "gpu" in sys.argv else "cpu",
+        sys.modules[__name__],
+    )
     main()

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 from scipy.stats import norm
 
-from workers.learning.model import logistic
-from workers.learning.statistics import figures
-from workers.learning.verdict import Evidence, verdict
+from hepaflow.workers.learning.model import logistic
+from hepaflow.workers.learning.statistics import figures
+from hepaflow.workers.learning.verdict import Evidence, verdict
 
 PREVALENCE = 0.4
 

@@ -16,7 +16,7 @@ import platformdirs
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
-from workers.errors import InputError
+from hepaflow.workers.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

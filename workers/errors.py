@@ -18,7 +18,7 @@ class InputError(ValueError):
         return f"{self.reason} {self.remedy}"
 
 
-class PassingError(RuntimeError):
+class TransientError(RuntimeError):
     """A fault of the moment or of this node, not of the input. Its text is safe to store and to log."""
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from workers.errors import InputError
+from hepaflow.workers.errors import InputError
 
 MAX_FILE_BYTES = 8 << 30
 MAX_DEFLATED_BYTES = 1 << 30

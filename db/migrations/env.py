@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from db.tables import metadata
+from hepaflow.db.tables import metadata
 
 context.configure(context.config.attributes["connection"], target_metadata=metadata, render_as_batch=True)
 context.run_migrations()

@@ -4,10 +4,10 @@ import gc
 import signal
 import sys
 
-from db.errors import SetupError
-from orchestrator.cli import jobs, models, services, users, work  # noqa: F401 (each adds its commands)
-from orchestrator.cli.common import cli
-from workers.errors import InputError
+from hepaflow.db.errors import SetupError
+from hepaflow.orchestrator.cli import jobs, models, services, users, work  # noqa: F401 (each adds its commands)
+from hepaflow.orchestrator.cli.common import cli
+from hepaflow.workers.errors import InputError
 
 
 def main() -> None:
@@ -28,6 +28,6 @@ def _explanation(error: Exception) -> str | None:
         return str(error)
     if isinstance(error, MemoryError):
         return "This needs more memory than the process can have. Check the input's size and spacing."
-    from orchestrator.failures import service_fault
+    from hepaflow.orchestrator.cli.failures import service_fault
 
     return service_fault(error)

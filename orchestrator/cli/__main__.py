@@ -1,5 +1,5 @@
 """How one hepaflow process starts another."""
 
-from orchestrator.cli import main
+from hepaflow.orchestrator.cli import main
 
 main()

@@ -9,8 +9,8 @@ import click
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-    from orchestrator.settings import Settings
-    from orchestrator.writers import Export
+    from hepaflow.orchestrator.export.writers import Export
+    from hepaflow.orchestrator.settings import Settings
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
@@ -36,19 +36,19 @@ def cli() -> None:
 
 
 def settings(**given: Any) -> "Settings":
-    from orchestrator.settings import load_settings
+    from hepaflow.orchestrator.settings import load_settings
 
     return load_settings(click.get_current_context().meta["workspace"], **given)
 
 
 def database() -> "Engine":
-    from orchestrator.workspace import open_site
+    from hepaflow.orchestrator.workspace import open_site
 
     return open_site(settings()).engine
 
 
 def write(table: "Export", out: Path | None) -> None:
-    from orchestrator.writers import write_csv, write_file
+    from hepaflow.orchestrator.export.writers import write_csv, write_file
 
     if out is None:
         write_csv(table, sys.stdout)

@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from db.errors import SetupError
-from db.words import State
-from orchestrator.cli.common import cli, database, workspace_option, write
-from orchestrator.progress import counted, say
-from workers.kinds import QUEUES
+from hepaflow.db.enums import State
+from hepaflow.db.errors import SetupError
+from hepaflow.orchestrator.cli.common import cli, database, workspace_option, write
+from hepaflow.orchestrator.progress import counted, say
+from hepaflow.workers.tasks import QUEUES
 
 ids_argument = click.argument("ids", nargs=-1, type=click.IntRange(1, 2**63 - 1))
 kind_option = click.option("--kind", type=click.Choice(list(QUEUES)), metavar="KIND", help="Such as extract.")
@@ -20,7 +20,7 @@ def jobs() -> None:
 
 
 def _among(ids: tuple[int, ...], **columns: str | None) -> list[Any]:
-    from db.tables import jobs
+    from hepaflow.db.tables import jobs
 
     return [jobs.c[name] == value for name, value in columns.items() if value] + ([jobs.c.id.in_(ids)] if ids else [])
 
@@ -32,7 +32,7 @@ def _among(ids: tuple[int, ...], **columns: str | None) -> list[Any]:
 @workspace_option
 def list_jobs(ids: tuple[int, ...], kind: str | None, state: str | None) -> None:
     """Print jobs as CSV, each with the reason why it last failed."""
-    from orchestrator.exports import listed_jobs
+    from hepaflow.orchestrator.export.tables import listed_jobs
 
     with database().connect() as connection:
         write(listed_jobs(connection, *_among(ids, kind=kind, state=state)), None)
@@ -44,7 +44,7 @@ def list_jobs(ids: tuple[int, ...], kind: str | None, state: str | None) -> None
 @workspace_option
 def retry(ids: tuple[int, ...], kind: str | None) -> None:
     """Queue the rejected, failed, quarantined and cancelled jobs again: all, or those named."""
-    from db.jobs import retry
+    from hepaflow.db.jobs import retry
 
     with database().begin() as connection:
         count = retry(connection, *_among(ids, kind=kind))
@@ -60,8 +60,8 @@ def retry(ids: tuple[int, ...], kind: str | None) -> None:
 @workspace_option
 def cancel(ids: tuple[int, ...], kind: str | None, everything: bool) -> None:
     """Stop jobs, also running ones, until they are retried."""
-    from db import runs
-    from db.jobs import cancel
+    from hepaflow.db import runs
+    from hepaflow.db.jobs import cancel
 
     if everything == bool(ids or kind):
         raise click.UsageError("Give job ids or --kind, or else --all.")

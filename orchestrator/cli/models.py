@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.cli.common import FILE, cli, database, settings, workspace_option, write
+from hepaflow.orchestrator.cli.common import FILE, cli, database, settings, workspace_option, write
 
 VERSION = click.IntRange(1, 2**63 - 1)
 
@@ -18,7 +18,7 @@ def models() -> None:
 @workspace_option
 def list_models() -> None:
     """Print every version as CSV. `export decisions` has their history, and `export training` their patients."""
-    from orchestrator.exports import TABLES
+    from hepaflow.orchestrator.export.tables import TABLES
 
     with database().connect() as connection:
         write(TABLES["models"](connection, False), None)
@@ -30,7 +30,7 @@ def list_models() -> None:
 @workspace_option
 def promote(version: int, force: bool) -> None:
     """Put a version into service, as when it awaits approval, and predict with it."""
-    from orchestrator import commands
+    from hepaflow.orchestrator.runs import commands
 
     commands.decide(settings(), lambda decider: decider.promote(version, force))
 
@@ -43,7 +43,7 @@ def rollback(version: int | None) -> None:
 
     VERSION is one champion to withdraw, or a retired version to go back to.
     """
-    from orchestrator import commands
+    from hepaflow.orchestrator.runs import commands
 
     commands.decide(settings(), lambda decider: decider.roll_back(version))
 
@@ -54,9 +54,9 @@ def rollback(version: int | None) -> None:
 @workspace_option
 def export_model(version: int | None, out: Path | None) -> None:
     """Write a version, or the best champion, as one file with no patient data."""
-    from orchestrator.outputs import check_output, inputs_of
-    from orchestrator.transfer import export_model
-    from orchestrator.workspace import open_site
+    from hepaflow.orchestrator.export.outputs import check_output, inputs_of
+    from hepaflow.orchestrator.models.transfer import export_model
+    from hepaflow.orchestrator.workspace import open_site
 
     site = open_site(settings())
     if out:
@@ -69,6 +69,6 @@ def export_model(version: int | None, out: Path | None) -> None:
 @workspace_option
 def import_model(file: Path) -> None:
     """Take in another hospital's model, apply it, and measure it on the labels here."""
-    from orchestrator import commands
+    from hepaflow.orchestrator.runs import commands
 
     commands.adopt(settings(), file)

@@ -5,8 +5,8 @@ import sys
 
 import click
 
-from orchestrator.cli.common import cli, settings, slots_option, workspace_option
-from workers.threads import ONE_THREAD
+from hepaflow.orchestrator.cli.common import cli, settings, slots_option, workspace_option
+from hepaflow.workers.threads import ONE_THREAD
 
 CHECKS = "database", "broker", "store", "sources", "gpu", "weights", "workers", "alive"
 
@@ -16,7 +16,7 @@ CHECKS = "database", "broker", "store", "sources", "gpu", "weights", "workers", 
 @workspace_option
 def up(slots: int | None) -> None:
     """Run every service on this machine, until stopped: Redis, workers, the scheduler, Flower and the web pages."""
-    from orchestrator.services.up import up
+    from hepaflow.orchestrator.services.up import up
 
     up(settings(slots=slots))
 
@@ -29,7 +29,7 @@ def up(slots: int | None) -> None:
 def worker(queue: str, slots: int | None, standby: bool) -> None:
     """Work on the jobs that HEPAFLOW_BROKER_URL announces. SIGTERM lets the running ones end first."""
     os.environ.update(ONE_THREAD if queue == "cpu" else {})
-    from orchestrator.services.worker import work
+    from hepaflow.orchestrator.services.worker import work
 
     sys.exit(work(settings(slots=slots), queue, standby))
 
@@ -38,7 +38,7 @@ def worker(queue: str, slots: int | None, standby: bool) -> None:
 @workspace_option
 def scheduler() -> None:
     """Dispatch jobs, carry on interrupted runs, and start each night, until stopped."""
-    from orchestrator.services.scheduler import schedule
+    from hepaflow.orchestrator.services.scheduler import schedule
 
     schedule(settings())
 
@@ -47,7 +47,7 @@ def scheduler() -> None:
 @click.argument("run_id", type=int)
 @workspace_option
 def carry_on(run_id: int) -> None:
-    from orchestrator import running
+    from hepaflow.orchestrator.runs import running
 
     running.carry_on(settings(), run_id)
 
@@ -58,7 +58,7 @@ def carry_on(run_id: int) -> None:
 @workspace_option
 def flower(port: int | None, host: str | None) -> None:
     """Show the workers, queues and tasks in Flower, until stopped."""
-    from orchestrator.services.flower import show
+    from hepaflow.orchestrator.services.flower import show
 
     show(settings(flower_port=port, flower_host=host))
 
@@ -69,7 +69,7 @@ def flower(port: int | None, host: str | None) -> None:
 @workspace_option
 def web(port: int | None, host: str | None) -> None:
     """Serve the pages on which people see and correct the results, until stopped."""
-    from orchestrator.web.server import serve
+    from hepaflow.orchestrator.web.server import serve
 
     serve(settings(web_port=port, web_host=host))
 
@@ -79,6 +79,6 @@ def web(port: int | None, host: str | None) -> None:
 @workspace_option
 def doctor(checks: tuple[str, ...]) -> None:
     """Check from this node what its work needs. `alive`, made only if named, asks for a service on this host."""
-    from orchestrator.services.doctor import examine
+    from hepaflow.orchestrator.services.doctor import examine
 
     sys.exit(not examine(settings(), checks or CHECKS[:-1]))

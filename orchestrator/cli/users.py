@@ -5,8 +5,8 @@ import secrets
 
 import click
 
-from db.errors import SetupError
-from orchestrator.cli.common import cli, database, workspace_option
+from hepaflow.db.errors import SetupError
+from hepaflow.orchestrator.cli.common import cli, database, workspace_option
 
 
 @cli.group()
@@ -19,7 +19,7 @@ def users() -> None:
 @workspace_option
 def add(name: str) -> None:
     """Make a user, or give one a new password, and print the password."""
-    from db import accounts
+    from hepaflow.db import accounts
 
     if not re.fullmatch(r"[\w.@-]{1,64}", name):
         raise SetupError("A name has up to 64 letters, digits, full stops, hyphens or @.")
@@ -33,7 +33,7 @@ def add(name: str) -> None:
 @workspace_option
 def remove(name: str) -> None:
     """End a user's access at once. Their changes stay in the log."""
-    from db import accounts
+    from hepaflow.db import accounts
 
     with database().begin() as connection:
         if not accounts.remove(connection, name):
@@ -44,7 +44,7 @@ def remove(name: str) -> None:
 @workspace_option
 def list_users() -> None:
     """Print their names."""
-    from db import accounts
+    from hepaflow.db import accounts
 
     with database().connect() as connection:
         for name in accounts.secrets_by_name(connection):

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from db.errors import SetupError
-from db.words import ModelKind
-from orchestrator.cli.common import (
+from hepaflow.db.enums import ModelKind
+from hepaflow.db.errors import SetupError
+from hepaflow.orchestrator.cli.common import (
     FILE,
     FOLDER,
     PATH,
@@ -52,7 +52,7 @@ engine_option = click.option("--engine", type=click.Choice(["native", "pyradiomi
 @workspace_option
 def demo(patients: int) -> None:
     """Make a synthetic archive and run everything on it, in a workspace of its own."""
-    from orchestrator.demo import run_demo
+    from hepaflow.orchestrator.demo.archive import run_demo
 
     given = click.get_current_context().meta["workspace"] or os.environ.get("HEPAFLOW_WORKSPACE")
     run_demo(Path(given or "hepaflow-demo"), patients)
@@ -91,9 +91,9 @@ def run(
     SOURCE is a folder of DICOM files, a manifest, a table of pictures, or a PACS: https://host/dicom-web or
     dicom://TITLE@host:port. The workspace remembers its sheets.
     """
-    from orchestrator import preview, running
-    from orchestrator.intake.pacs import source_of
-    from orchestrator.intake.request import Request
+    from hepaflow.orchestrator.intake.archive.pacs import source_of
+    from hepaflow.orchestrator.intake.request import Request
+    from hepaflow.orchestrator.runs import preview, running
 
     chosen = settings(models=models, params=params, engine=engine, slots=slots)
     filters = {name: given.pop(name) for name in ("since", "until", "description", "accessions")}
@@ -110,7 +110,7 @@ def run(
 @workspace_option
 def nightly(allow_missing: bool, slots: int | None) -> None:
     """Do tonight's run now: rescan every source, retrain where the data changed, decide, predict and report."""
-    from orchestrator import running
+    from hepaflow.orchestrator.runs import running
 
     running.nightly(settings(slots=slots), allow_missing)
 
@@ -120,10 +120,10 @@ def nightly(allow_missing: bool, slots: int | None) -> None:
 @workspace_option
 def report(out: Path | None) -> None:
     """Write the report: one HTML file, with no patient identifiers."""
-    from orchestrator.cohort import load_cohort
-    from orchestrator.outputs import check_output
-    from orchestrator.report import write_report
-    from orchestrator.workspace import open_site
+    from hepaflow.orchestrator.datasets.cohort import load_cohort
+    from hepaflow.orchestrator.export.outputs import check_output
+    from hepaflow.orchestrator.report import write_report
+    from hepaflow.orchestrator.workspace import open_site
 
     if out:
         check_output(out, (".html", ".htm"), ())
@@ -152,10 +152,10 @@ def compare(
     **columns: Any,
 ) -> None:
     """Compare selectors, classifiers, features, phases, wavelets and CNNs, in five folds by patient."""
-    from orchestrator.comparison import compare_table, compare_workspace
-    from orchestrator.outputs import check_output, inputs_of
-    from orchestrator.workspace import open_site
-    from orchestrator.writers import FORMATS
+    from hepaflow.orchestrator.compare.comparison import compare_table, compare_workspace
+    from hepaflow.orchestrator.export.outputs import check_output, inputs_of
+    from hepaflow.orchestrator.export.writers import FORMATS
+    from hepaflow.orchestrator.workspace import open_site
 
     if bool(table) != bool(columns["target"]) or (not table and any(columns.values())):
         raise click.UsageError("--table and --target go together, and --positive and --patient go with them.")
@@ -172,7 +172,7 @@ def compare(
 @workspace_option
 def train(model: str) -> None:
     """Train a challenger, which replaces the champion if the validation patients allow."""
-    from orchestrator import commands
+    from hepaflow.orchestrator.runs import commands
 
     commands.train(settings(), ModelKind(model))
 
@@ -181,7 +181,7 @@ def train(model: str) -> None:
 @workspace_option
 def predict() -> None:
     """Give each lesion that lacks one a prediction from its champion."""
-    from orchestrator import commands
+    from hepaflow.orchestrator.runs import commands
 
     commands.predict(settings())
 
@@ -192,7 +192,7 @@ def predict() -> None:
 def status(as_json: bool) -> None:
     """Show counts by stage, queues, workers, problems and time left."""
     gc.disable()
-    from orchestrator.status import status, status_lines
+    from hepaflow.orchestrator.report.status import status, status_lines
 
     with database().connect() as connection:
         facts = status(connection)
@@ -208,10 +208,10 @@ def status(as_json: bool) -> None:
 @workspace_option
 def export(what: str, out: Path | None, everything: bool) -> None:
     """Write a table of results."""
-    from orchestrator.exports import TABLES
-    from orchestrator.outputs import check_output, inputs_of
-    from orchestrator.workspace import open_site
-    from orchestrator.writers import FORMATS
+    from hepaflow.orchestrator.export.outputs import check_output, inputs_of
+    from hepaflow.orchestrator.export.tables import TABLES
+    from hepaflow.orchestrator.export.writers import FORMATS
+    from hepaflow.orchestrator.workspace import open_site
 
     site = open_site(settings())
     if out:
@@ -229,7 +229,7 @@ def export(what: str, out: Path | None, everything: bool) -> None:
 @workspace_option
 def send(patient_ids: tuple[str, ...], everyone: bool, to: str | None, out: Path | None, again: bool) -> None:
     """Send those patients' results to a PACS, as a structured report and a SEG that are marked as research."""
-    from orchestrator.sending import send
+    from hepaflow.orchestrator.export.sending import send
 
     if everyone == bool(patient_ids) or (to and out):
         raise click.UsageError("Give patient ids or else --all, and at most one of --to and --out.")
@@ -249,7 +249,7 @@ def extract(image: Path, mask: Path, params: Path | None, segment: str | None, e
     RTSTRUCT. No workspace is needed.
     """
     gc.disable()  # The process is short, and collecting during its imports would take a fifth of it.
-    from workers.radiomics.api import extract
+    from hepaflow.workers.radiomics.api import extract
 
     print(json.dumps(extract(image, mask, params, segment, engine or "native"), indent=1))
 
@@ -259,12 +259,12 @@ def extract(image: Path, mask: Path, params: Path | None, segment: str | None, e
 @click.argument("backbones", nargs=-1)
 def weights(folder: Path, backbones: tuple[str, ...]) -> None:
     """Download ImageNet weights into FOLDER, for a site with no network. The default backbone is resnet50."""
-    from workers.vision.catalogue import WITH_WEIGHTS, check_torch
+    from hepaflow.workers.vision.catalogue import WITH_WEIGHTS, check_torch
 
     if unknown := set(backbones) - set(WITH_WEIGHTS):
         raise SetupError(f"{min(unknown)} is not among the backbones with weights: {', '.join(WITH_WEIGHTS)}.")
     check_torch()
-    from workers.vision.weights import weights_of
+    from hepaflow.workers.vision.weights import weights_of
 
     folder.mkdir(parents=True, exist_ok=True)
     for name in backbones or ["resnet50"]:
@@ -278,12 +278,12 @@ def weights(folder: Path, backbones: tuple[str, ...]) -> None:
 @workspace_option
 def explain(patient_id: str, out: Path) -> None:
     """Draw where the CNN looked, for each of a patient's lesions."""
-    from workers.vision.catalogue import check_torch
+    from hepaflow.workers.vision.catalogue import check_torch
 
     check_torch()
-    from db.tables import patients
-    from orchestrator.explaining import explanations
-    from orchestrator.workspace import open_site
+    from hepaflow.db.tables import patients
+    from hepaflow.orchestrator.models.explaining import explanations
+    from hepaflow.orchestrator.workspace import open_site
 
     if not (found := list(explanations(open_site(settings()), patients.c.code == patient_id))):
         raise SetupError("That patient has no prediction from a CNN. `hepaflow export predictions` lists who has.")

@@ -4,17 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import select
 
-from db.rows import batches, sync, upsert
-from db.site import Site
-from db.tables import files, folders
-from workers import fingerprints
-from workers.errors import InputError
-from workers.limits import MAX_FILE_BYTES
+from hepaflow.db.installation import Installation
+from hepaflow.db.rows import batches, sync, upsert
+from hepaflow.db.tables import files, folders
+from hepaflow.workers import fingerprints
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.limits import MAX_FILE_BYTES
 
 _DETACHED = (".mhd", ".nhdr", ".hdr", ".img")
 
 
-def contents(site: Site, source_id: int, paths: set[str]) -> dict[str, str | InputError]:
+def contents(site: Installation, source_id: int, paths: set[str]) -> dict[str, str | InputError]:
     """For each path its hash, or why it has none, worded to follow "The image" or "The mask"."""
     root = site.root(source_id)
     with site.engine.begin() as connection:

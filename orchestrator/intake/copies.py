@@ -7,12 +7,12 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from db.rows import set_setting, setting
-from db.words import SourceKind
-from orchestrator.intake.clinical import without_identities
-from orchestrator.intake.label_sheets import withdraw_emptied
-from orchestrator.intake.sheets import Row
-from orchestrator.intake.sources import Source
+from hepaflow.db.enums import SourceKind
+from hepaflow.db.rows import set_setting, setting
+from hepaflow.orchestrator.intake.labels.clinical import without_identities
+from hepaflow.orchestrator.intake.labels.sheets import withdraw_emptied
+from hepaflow.orchestrator.intake.sources import Source
+from hepaflow.orchestrator.intake.tables.sheets import Row
 
 COPIED = SourceKind.LABELS, SourceKind.PHASES
 

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select, tuple_
 
-from db import tables
-from db.connection import exclusive
-from db.problems import Problem, replace_problems
-from db.rows import batches, digest, mark_missing, sync, update_by_id
-from db.site import Site
-from db.words import Task
-from orchestrator.intake import cells
-from orchestrator.intake.contents import contents
-from orchestrator.intake.labelling import Labelling, Statement, store_statements
-from orchestrator.intake.sheets import Columns, Row, read_sheet
-from orchestrator.intake.sources import Source, remember_source
-from workers.errors import InputError
-from workers.imaging.phases import Phase
+from hepaflow.db import tables
+from hepaflow.db.connection import exclusive
+from hepaflow.db.enums import Task
+from hepaflow.db.installation import Installation
+from hepaflow.db.problems import Problem, replace_problems
+from hepaflow.db.rows import batches, digest, mark_missing, sync, update_by_id
+from hepaflow.orchestrator.intake.contents import contents
+from hepaflow.orchestrator.intake.labels.labelling import Labelling, Statement, store_statements
+from hepaflow.orchestrator.intake.sources import Source, remember_source
+from hepaflow.orchestrator.intake.tables import cells
+from hepaflow.orchestrator.intake.tables.sheets import Columns, Row, read_sheet
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.phases import Phase
 
 COLUMNS = Columns(
     {
@@ -56,7 +56,7 @@ class Entry:
         return digest(self.patient_key, self.study)
 
 
-def read_manifest(site: Site, path: Path) -> tuple[list[Entry], list[Problem]]:
+def read_manifest(site: Installation, path: Path) -> tuple[list[Entry], list[Problem]]:
     rows = read_sheet(site.local(path), COLUMNS)
     if not rows:
         raise InputError("table-unreadable", f"{path.name} has no rows below its header.", "Add one for each lesion.")
@@ -108,7 +108,7 @@ def _with_lesion_codes(entries: list[Entry], phased: bool, problems: list[Proble
             problems += (Problem(entry.row.place, "rows-disagree", reason, remedy) for entry in same)
 
 
-def take_manifest(site: Site, source: Source, given_at: float | None, words: Mapping[str, bool]) -> Labelling:
+def take_manifest(site: Installation, source: Source, given_at: float | None, words: Mapping[str, bool]) -> Labelling:
     """Bring the database in line with the manifest."""
     entries, problems = read_manifest(site, source.path)
     with exclusive(site.engine) as connection:

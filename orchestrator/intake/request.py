@@ -7,20 +7,29 @@ from pathlib import Path, PurePath
 
 from sqlalchemy import Connection, select
 
-from db.errors import SetupError
-from db.paths import disk_name
-from db.site import Site, mirror_of
-from db.tables import stacks
-from db.words import PACKED, SourceKind
-from orchestrator.intake import label_sheets, mask_files, phase_rules
-from orchestrator.intake.box_files import holds_boxes, read_boxes
-from orchestrator.intake.copies import COPIED, copy_of, keep_copy
-from orchestrator.intake.pacs import Query
-from orchestrator.intake.scan import Scan, compare
-from orchestrator.intake.sheets import Row, read_sheet
-from orchestrator.intake.sources import Source, absolute, forget, probably_unmounted, remember_source, remembered
-from orchestrator.progress import say
-from workers.imaging import SUFFIXES
+from hepaflow.db.enums import PACKED, SourceKind
+from hepaflow.db.errors import SetupError
+from hepaflow.db.installation import Installation, mirror_of
+from hepaflow.db.paths import disk_name
+from hepaflow.db.tables import stacks
+from hepaflow.orchestrator.intake.archive import phase_rules
+from hepaflow.orchestrator.intake.archive.pacs import Query
+from hepaflow.orchestrator.intake.archive.scan import FolderScan, compare
+from hepaflow.orchestrator.intake.copies import COPIED, copy_of, keep_copy
+from hepaflow.orchestrator.intake.labels import sheets as label_sheets
+from hepaflow.orchestrator.intake.masks import files as mask_files
+from hepaflow.orchestrator.intake.masks.box_files import holds_boxes, read_boxes
+from hepaflow.orchestrator.intake.sources import (
+    Source,
+    absolute,
+    forget,
+    probably_unmounted,
+    remember_source,
+    remembered,
+)
+from hepaflow.orchestrator.intake.tables.sheets import Row, read_sheet
+from hepaflow.orchestrator.progress import say
+from hepaflow.workers.imaging import SUFFIXES
 
 _NO_TABLES = ".dcm", "dicomdir", *SUFFIXES, *PACKED
 
@@ -86,7 +95,7 @@ class Request:
     def of_kind(self, kind: SourceKind) -> list[Source]:
         return [each for each in self.given if each.kind is kind]
 
-    def manifests(self, site: Site) -> list[Source]:
+    def manifests(self, site: Installation) -> list[Source]:
         """A run that is carried on reads those given since after its own, so that they still have the last word."""
         if not (own := self.of_kind(SourceKind.MANIFEST)) or self.given_at is None:
             return own
@@ -110,7 +119,7 @@ class Request:
                 found.update(study for study, folder in rows if self.covers(source.path / disk_name(folder)))
         return found
 
-    def scans(self, connection: Connection, site: Site, workspace: Path) -> Iterator[Scan]:
+    def scans(self, connection: Connection, site: Installation, workspace: Path) -> Iterator[FolderScan]:
         """Of the archives and of every masks folder. Where sources lie within each other, a file belongs to one."""
         if not (given := self.of_kind(SourceKind.ARCHIVE)):
             return
@@ -136,7 +145,7 @@ class Request:
                 raise probably_unmounted(source, f"lacks {scan.stored - scan.found:,} of its {scan.stored:,} files")
             yield scan
 
-    def remember(self, connection: Connection, site: Site, scans: list[Scan]) -> dict[Source, list[Row]]:
+    def remember(self, connection: Connection, site: Installation, scans: list[FolderScan]) -> dict[Source, list[Row]]:
         """Store the sources, and return the rows of every remembered sheet, the one that was given last last."""
         folders = {(scan.source.kind, scan.source.path): scan for scan in scans}
         for each in self.given:

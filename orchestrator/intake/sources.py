@@ -6,13 +6,13 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, select
 
-from db.connection import Now
-from db.errors import SetupError
-from db.paths import disk_name, stored_name
-from db.rows import sync
-from db.site import Site
-from db.tables import sources
-from db.words import SourceKind
+from hepaflow.db.connection import Now
+from hepaflow.db.enums import SourceKind
+from hepaflow.db.errors import SetupError
+from hepaflow.db.installation import Installation
+from hepaflow.db.paths import disk_name, stored_name
+from hepaflow.db.rows import sync
+from hepaflow.db.tables import sources
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 (links stay as given, since files are stored relative to them)
 
 
-def remember_source(connection: Connection, site: Site, source: Source, given_at: float | None) -> Source:
+def remember_source(connection: Connection, site: Installation, source: Source, given_at: float | None) -> Source:
     """A run that is carried on says when it was given the source, so that this does not pass one given since."""
     key = {"kind": source.kind, "path": stored_name(str(source.path))}
     if given_at is None:

@@ -3,15 +3,15 @@
 import time
 from pathlib import Path
 
-from db.rows import digest
-from db.site import Site
-from db.store import write_atomically
-from orchestrator.cohort import Cohort
-from orchestrator.progress import moment
-from orchestrator.report.facts import gather
+from hepaflow.db.installation import Installation
+from hepaflow.db.rows import digest
+from hepaflow.db.store import write_atomically
+from hepaflow.orchestrator.datasets.cohort import Cohort
+from hepaflow.orchestrator.progress import moment
+from hepaflow.orchestrator.report.facts import gather
 
 
-def write_report(site: Site, cohort: Cohort, path: Path) -> Path:
+def write_report(site: Installation, cohort: Cohort, path: Path) -> Path:
     """The store keeps the latest. If that tells these same facts, nothing is drawn again."""
     with site.engine.connect() as connection:
         facts = gather(connection, site.store, cohort)
@@ -19,7 +19,7 @@ def write_report(site: Site, cohort: Cohort, path: Path) -> Path:
     if not (kept := site.store.report).is_file() or mark.encode() not in kept.read_bytes():
         from jinja2 import Environment, PackageLoader, StrictUndefined
 
-        from orchestrator.report import charts
+        from hepaflow.orchestrator.report import charts
 
         pages = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
         pages.filters["moment"] = moment

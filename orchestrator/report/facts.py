@@ -8,18 +8,18 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
-from db import runs, tables
-from db.queries import TRUSTED, champions, listed_problems
-from db.rows import setting
-from db.store import ArtifactStore
-from db.tables import decisions, lesions, models, outlines, recipes, stacks, studies
-from db.words import Command, ModelKind, Split, State
-from orchestrator.cohort import Cohort
-from orchestrator.report.performance import performance
-from orchestrator.results import table_of
-from orchestrator.status import file_counts, model_warnings, stage_counts
-from workers import versions
-from workers.radiomics.recipe import load_recipe
+from hepaflow.db import runs, tables
+from hepaflow.db.enums import Command, ModelKind, Split, State
+from hepaflow.db.queries import TRUSTED, champions, listed_problems
+from hepaflow.db.rows import setting
+from hepaflow.db.store import ArtifactStore
+from hepaflow.db.tables import decisions, lesions, models, outlines, recipes, stacks, studies
+from hepaflow.orchestrator.datasets.cohort import Cohort
+from hepaflow.orchestrator.datasets.results import table_of
+from hepaflow.orchestrator.report.performance import performance
+from hepaflow.orchestrator.report.status import file_counts, model_warnings, stage_counts
+from hepaflow.workers import versions
+from hepaflow.workers.radiomics.recipe import load_recipe
 
 _LATEST_DECISIONS = 60
 

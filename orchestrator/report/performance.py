@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, func, select
 
-from db.features import load_feature
-from db.tables import stacks, studies
-from db.words import ModelKind, Split
-from orchestrator.cohort import Cohort, Lesion
-from orchestrator.results import Results, load_results
-from workers.imaging.phases import MODELLED
-from workers.learning.statistics import (
+from hepaflow.db.enums import ModelKind, Split
+from hepaflow.db.features import load_feature
+from hepaflow.db.tables import stacks, studies
+from hepaflow.orchestrator.datasets.cohort import Cohort, Lesion
+from hepaflow.orchestrator.datasets.results import Results, load_results
+from hepaflow.workers.imaging.phases import MODELLED
+from hepaflow.workers.learning.statistics import (
     Array,
     auc,
     auc_with_interval,

@@ -11,21 +11,21 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 
-from db import nodes, schema, tables
-from db.errors import NodeError, SetupError
-from db.outages import unusable
-from db.rows import setting
-from db.site import Site
-from db.words import SourceKind
-from orchestrator.intake.sources import remembered
-from orchestrator.progress import counted
-from orchestrator.queues import NAMES
-from orchestrator.settings import Settings
-from orchestrator.workspace import site_of
-from workers import versions
-from workers.errors import InputError
-from workers.gpus import visible_gpus
-from workers.vision.catalogue import BACKBONES, COCO, PRESETS, WITH_WEIGHTS
+from hepaflow.db import nodes, schema, tables
+from hepaflow.db.enums import SourceKind
+from hepaflow.db.errors import NodeError, SetupError
+from hepaflow.db.installation import Installation
+from hepaflow.db.outages import unusable
+from hepaflow.db.rows import setting
+from hepaflow.orchestrator.dispatch.queues import NAMES
+from hepaflow.orchestrator.intake.sources import remembered
+from hepaflow.orchestrator.progress import counted
+from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.workspace import site_of
+from hepaflow.workers import versions
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.runtime.gpus import visible_gpus
+from hepaflow.workers.vision.catalogue import BACKBONES, COCO, PRESETS, WITH_WEIGHTS
 
 OK, NOTE, FAIL = "ok", "note", "FAIL"
 
@@ -45,7 +45,7 @@ class Doctor:
         self._settings = settings
 
     @cached_property
-    def _site(self) -> Site:
+    def _site(self) -> Installation:
         site = site_of(self._settings)
         with site.engine.connect() as connection:
             schema.check(connection, versions.METHODS)
@@ -60,7 +60,7 @@ class Doctor:
         yield Finding(OK, f"{name}, schema {schema.REVISION}, method version {versions.METHODS}.")
 
     def broker(self) -> Iterator[Finding]:
-        from workers.broker import Broker
+        from hepaflow.workers.runtime.broker import Broker
 
         if not (url := self._settings.broker_url):
             yield Finding(NOTE, "None is set, so `hepaflow run` does the work itself.")
@@ -116,7 +116,7 @@ class Doctor:
         if find_spec("torchvision") is None:
             yield Finding(NOTE, "A node without torch needs none.")
             return
-        from workers.vision.weights import weights_of
+        from hepaflow.workers.vision.weights import weights_of
 
         detector, folder = self._settings.detector, self._settings.weights
         start = COCO if detector.start == COCO else PRESETS[detector.preset or "paper"].backbone

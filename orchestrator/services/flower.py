@@ -2,11 +2,11 @@
 
 import logging
 
-from orchestrator.progress import say
-from orchestrator.queues import NAMES
-from orchestrator.services import listening, passwords, processes
-from orchestrator.settings import Settings
-from workers.app import make_app
+from hepaflow.orchestrator.dispatch.queues import NAMES
+from hepaflow.orchestrator.progress import say
+from hepaflow.orchestrator.services import listening, passwords, processes
+from hepaflow.orchestrator.settings import Settings
+from hepaflow.workers.runtime.app import make_app
 
 
 def show(settings: Settings) -> None:

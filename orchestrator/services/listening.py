@@ -3,9 +3,9 @@
 import socket
 from typing import Literal
 
-from db.errors import SetupError
-from orchestrator.services import passwords
-from orchestrator.settings import Settings
+from hepaflow.db.errors import SetupError
+from hepaflow.orchestrator.services import passwords
+from hepaflow.orchestrator.settings import Settings
 
 Name = Literal["flower", "web"]
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from db.errors import SetupError
-from db.store import write_atomically
-from orchestrator.workspace import make_private
+from hepaflow.db.errors import SetupError
+from hepaflow.db.store import write_atomically
+from hepaflow.orchestrator.workspace import make_private
 
 
 def file_of(workspace: Path, service: str) -> Path:

@@ -9,7 +9,7 @@ from typing import Any
 
 from celery.platforms import set_pdeathsig
 
-from orchestrator.settings import Settings
+from hepaflow.orchestrator.settings import Settings
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
@@ -32,7 +32,14 @@ def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
 
 
 def hepaflow(settings: Settings, *arguments: object) -> list[str]:
-    return [sys.executable, "-P", "-m", "orchestrator.cli", "--workspace", *map(str, (settings.workspace, *arguments))]
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "hepaflow.orchestrator.cli",
+        "--workspace",
+        *map(str, (settings.workspace, *arguments)),
+    ]
 
 
 def ending(status: int) -> str:

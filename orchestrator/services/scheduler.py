@@ -6,30 +6,30 @@ from datetime import datetime
 
 from sqlalchemy.exc import DBAPIError
 
-from db import nodes, schema
-from db.site import Site
-from db.words import Command
-from orchestrator import nights
-from orchestrator.progress import say
-from orchestrator.queues import NAMES, Queue, open_queues
-from orchestrator.services.carrier import Carrier
-from orchestrator.services.processes import Stop
-from orchestrator.settings import Settings
-from orchestrator.sweeping import Sweeper
-from orchestrator.workspace import open_site
-from workers import versions
+from hepaflow.db import nodes, schema
+from hepaflow.db.enums import Command
+from hepaflow.db.installation import Installation
+from hepaflow.orchestrator.dispatch.queues import NAMES, Queue, open_queues
+from hepaflow.orchestrator.dispatch.sweeper import Sweeper
+from hepaflow.orchestrator.progress import say
+from hepaflow.orchestrator.runs import nights
+from hepaflow.orchestrator.services.processes import Stop
+from hepaflow.orchestrator.services.supervisor import RunSupervisor
+from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.workspace import open_site
+from hepaflow.workers import versions
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, site: Site, queues: dict[str, Queue]) -> None:
+    def __init__(self, settings: Settings, site: Installation, queues: dict[str, Queue]) -> None:
         self._settings, self._engine, self._sweeper = settings, site.engine, Sweeper(site.engine, queues)
         self._node = nodes.Node(nodes.own_name(nodes.SCHEDULER), nodes.SCHEDULER)
-        self._carrier, self._stop = Carrier(settings), Stop()
+        self._supervisor, self._stop = RunSupervisor(settings), Stop()
         self._beaten_at = self._busy_at = -float("inf")
 
     def run(self) -> None:
         while not self._stop.asked:
-            self._sweeper.patiently(self._tick)
+            self._sweeper.with_retry(self._tick)
             time.sleep(0.1 if time.monotonic() - self._busy_at < 5 else 0.5)
 
     def _tick(self) -> None:
@@ -40,7 +40,7 @@ class Scheduler:
                 schema.check(connection, versions.METHODS)
                 nodes.beat(connection, self._node)
                 self._sweeper.slots = sum(node.slots for node in nodes.alive(connection))
-                self._carrier.tend(connection, list(Command))
+                self._supervisor.tend(connection, list(Command))
             self._beaten_at = time.monotonic()
             if (at := self._settings.night_at) != "never":
                 nights.start_if_due(self._engine, datetime.now(), at)
@@ -48,7 +48,7 @@ class Scheduler:
             self._busy_at = time.monotonic()
 
     def close(self) -> None:
-        self._carrier.close()
+        self._supervisor.close()
         with contextlib.suppress(DBAPIError):
             nodes.leave(self._engine, self._node.name)
 

@@ -16,12 +16,12 @@ from urllib.parse import urlsplit
 import psutil
 from filelock import FileLock, Timeout
 
-from db.errors import SetupError
-from orchestrator.progress import say
-from orchestrator.services import listening, passwords, processes
-from orchestrator.settings import PRIVATE_BROKER, Settings
-from orchestrator.workspace import open_site
-from workers.broker import Broker
+from hepaflow.db.errors import SetupError
+from hepaflow.orchestrator.progress import say
+from hepaflow.orchestrator.services import listening, passwords, processes
+from hepaflow.orchestrator.settings import PRIVATE_BROKER, Settings
+from hepaflow.orchestrator.workspace import open_site
+from hepaflow.workers.runtime.broker import Broker
 
 _STEADY_SECONDS = 30
 """One that dies sooner than this waits twice as long as last time before its next start, up to this."""

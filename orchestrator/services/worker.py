@@ -1,12 +1,12 @@
 """`hepaflow worker`."""
 
-from db.nodes import Node, own_name
-from orchestrator.settings import Settings
-from orchestrator.workspace import open_site
-from workers.app import make_app
-from workers.broker import Broker
-from workers.vision.catalogue import check_torch
-from workers.worker import serve
+from hepaflow.db.nodes import Node, own_name
+from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.workspace import open_site
+from hepaflow.workers.runtime.app import make_app
+from hepaflow.workers.runtime.broker import Broker
+from hepaflow.workers.runtime.worker import serve
+from hepaflow.workers.vision.catalogue import check_torch
 
 
 def work(settings: Settings, queue: str, standby: bool) -> int:

@@ -12,12 +12,12 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
-from db.errors import SetupError
-from db.outages import outage
-from orchestrator.web.login import Logins, Session
-from orchestrator.web.rendering import is_api, refusal, render
-from workers.errors import InputError
-from workers.execution import safe_text
+from hepaflow.db.errors import SetupError
+from hepaflow.db.outages import outage
+from hepaflow.orchestrator.web.login import Logins, Session
+from hepaflow.orchestrator.web.rendering import is_api, refusal, render
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.runtime.execution import safe_text
 
 router = APIRouter()
 

@@ -5,8 +5,8 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from db import accounts
-from db.site import Site
+from hepaflow.db import accounts
+from hepaflow.db.installation import Installation
 
 SHARED_USER = "hepaflow"
 
@@ -27,7 +27,7 @@ class Session:
 class Logins:
     """The shared user ends for good with the first named one."""
 
-    def __init__(self, site: Site, shared_password: str) -> None:
+    def __init__(self, site: Installation, shared_password: str) -> None:
         self._site, self._shared = site, {SHARED_USER: accounts.new_secret(shared_password)}
         self._sessions: dict[str, Session] = {}
         self._failures: dict[str, list[float]] = {}

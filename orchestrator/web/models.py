@@ -7,18 +7,18 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from sqlalchemy import select
 
-from db import runs
-from db.connection import exclusive
-from db.queries import eligible
-from db.site import Site
-from db.standings import Decider
-from db.tables import decisions, models
-from db.words import Command, Standing, State
-from orchestrator.cohort import load_cohort
-from orchestrator.pipeline import review
-from orchestrator.report import write_report
-from orchestrator.web.rendering import Id, OwnSite, page_and_api, render
-from orchestrator.web.review import Who
+from hepaflow.db import runs
+from hepaflow.db.connection import exclusive
+from hepaflow.db.decisions import Decider
+from hepaflow.db.enums import Command, ModelStatus, State
+from hepaflow.db.installation import Installation
+from hepaflow.db.queries import eligible
+from hepaflow.db.tables import decisions, models
+from hepaflow.orchestrator.datasets.cohort import load_cohort
+from hepaflow.orchestrator.report import write_report
+from hepaflow.orchestrator.runs.pipeline import review
+from hepaflow.orchestrator.web.rendering import Id, OwnSite, page_and_api, render
+from hepaflow.orchestrator.web.review import Who
 
 router = APIRouter()
 
@@ -37,15 +37,19 @@ def show_models(request: Request, site: OwnSite) -> Response:
         query = eligible(connection).with_only_columns(*columns).order_by(models.c.id.desc())
         versions = [row._asdict() for row in connection.execute(query)]
         made = [row._asdict() for row in connection.execute(history.order_by(decisions.c.id.desc()).limit(_LISTED))]
-    retired = {(each["kind"], each["phases"]) for each in versions if each["standing"] == Standing.RETIRED}
+    retired = {(each["kind"], each["phases"]) for each in versions if each["standing"] == ModelStatus.RETIRED}
     for each in versions:
-        each["can_roll_back"] = each["standing"] == Standing.CHAMPION and (each["kind"], each["phases"]) in retired
-    first = [each for each in versions if each["standing"] in (Standing.AWAITING, Standing.CHAMPION, Standing.IMPORTED)]
+        each["can_roll_back"] = each["standing"] == ModelStatus.CHAMPION and (each["kind"], each["phases"]) in retired
+    first = [
+        each
+        for each in versions
+        if each["standing"] in (ModelStatus.AWAITING, ModelStatus.CHAMPION, ModelStatus.IMPORTED)
+    ]
     others = [each for each in versions[:_LISTED] if each not in first]
     return render(request, "models.html", {"versions": first + others, "decisions": made})
 
 
-def _decide(site: Site, who: str, decision: Callable[[Decider], object]) -> Response:
+def _decide(site: Installation, who: str, decision: Callable[[Decider], object]) -> Response:
     """Stored predictions change hands at once. A run makes those that are missing."""
     with exclusive(site.engine) as connection:
         decision(Decider(connection, run_id := runs.begin(connection, Command.OTHER, {}, None), who))
@@ -61,7 +65,7 @@ def promote(site: OwnSite, who: Who, number: Id) -> Response:
 
 
 @router.post("/models/{number}/rollback")
-def roll_back(site: OwnSite, who: Who, number: Id, standing: Annotated[Standing, Form()]) -> Response:
+def roll_back(site: OwnSite, who: Who, number: Id, standing: Annotated[ModelStatus, Form()]) -> Response:
     return _decide(site, who, lambda decider: decider.roll_back(number, standing))
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from db.site import Site
-from orchestrator.services import listening
-from orchestrator.status import status
-from orchestrator.web.rendering import page_and_api, render
+from hepaflow.db.installation import Installation
+from hepaflow.orchestrator.report.status import status
+from hepaflow.orchestrator.services import listening
+from hepaflow.orchestrator.web.rendering import page_and_api, render
 
 router = APIRouter()
 
@@ -19,7 +19,7 @@ _PROMPT_SECONDS = 0.1
 class Tally:
     """`status`, counted anew for each visit. Where that takes long, the visit gets the count before, with its time."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Installation) -> None:
         self._site, self._counting = site, threading.Thread()
         self._count()
 

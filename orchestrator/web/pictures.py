@@ -11,21 +11,21 @@ from fastapi import APIRouter, HTTPException, Response
 from PIL import Image
 from sqlalchemy import Connection, select
 
-from db.paths import disk_name
-from db.rows import digest
-from db.site import Site
-from db.tables import features, findings, lesions, markings, outlines, stacks
-from db.words import Verdict
-from orchestrator.scans import load_scans
-from orchestrator.settings import LIVER_WINDOW
-from orchestrator.web.rendering import Id, OwnSite
-from workers.errors import InputError
-from workers.imaging.drawing import draw_boxes, draw_slice
-from workers.imaging.geometry import Volume
-from workers.imaging.masks import Mask
-from workers.imaging.slices import picture_size
-from workers.inputs import open_stack, region_of, stored_stack
-from workers.learning.detection import CONFIDENT
+from hepaflow.db.enums import MaskVerdict
+from hepaflow.db.installation import Installation
+from hepaflow.db.paths import disk_name
+from hepaflow.db.rows import digest
+from hepaflow.db.tables import features, findings, lesions, markings, outlines, stacks
+from hepaflow.orchestrator.datasets.scans import load_scans
+from hepaflow.orchestrator.settings import LIVER_WINDOW
+from hepaflow.orchestrator.web.rendering import Id, OwnSite
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.drawing import draw_boxes, draw_slice
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.masks import Mask
+from hepaflow.workers.imaging.slices import picture_size
+from hepaflow.workers.learning.detection import CONFIDENT
+from hepaflow.workers.tasks.inputs import open_stack, region_of, stored_stack
 
 router = APIRouter()
 
@@ -53,7 +53,7 @@ class _Wanted:
     """Two are the same if they would look the same."""
 
     key: str
-    site: Site = field(compare=False)
+    site: Installation = field(compare=False)
     stack_id: int = field(compare=False)
     outlines: list[Any] = field(compare=False)
     detections: list[Any] = field(compare=False)
@@ -65,7 +65,7 @@ def detections(connection: Connection, study_id: int) -> list[Any]:
     return [each for each in connection.scalar(query) or () if each[1] >= CONFIDENT]
 
 
-def scene_of(site: Site, stack_id: int) -> Scene:
+def scene_of(site: Installation, stack_id: int) -> Scene:
     query = select(*outlines.c["lesion_id", "source_id", "location", "content", "drawn_on_id"], lesions.c.verdict)
     query = query.add_columns(*features.c["recipe_id", "carried"]).join_from(outlines, lesions)
     query = query.outerjoin(features, features.c.job_id == outlines.c.job_id)
@@ -92,7 +92,7 @@ def _scene(wanted: _Wanted) -> Scene:
                 mask = region_of(wanted.site, outline, outline.recipe_id, outline.carried).on(volume.grid)
             except InputError:
                 continue  # The study's problems say why.
-            masks[outline.lesion_id] = mask, _REJECTED if outline.verdict == Verdict.REJECTED else _KEPT
+            masks[outline.lesion_id] = mask, _REJECTED if outline.verdict == MaskVerdict.REJECTED else _KEPT
     for each in wanted.detections:
         corners = volume.grid.indices([each[6:9], each[9:12]])
         (_, top, left), (z, bottom, right) = corners.min(axis=0) + 0.5, corners.max(axis=0) + 0.5
@@ -128,10 +128,10 @@ def exported_picture(site: OwnSite, study_id: Id, z: Id, marks: bool = True) -> 
 
 @router.get("/lesions/{lesion_id}/activation")
 def activation(site: OwnSite, lesion_id: Id) -> Response:
-    from workers.vision.catalogue import check_torch
+    from hepaflow.workers.vision.catalogue import check_torch
 
     check_torch()
-    from orchestrator.explaining import explanations
+    from hepaflow.orchestrator.models.explaining import explanations
 
     if found := list(explanations(site, lesions.c.id == lesion_id)):
         return _png(found[0][1])

@@ -7,23 +7,23 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from db import runs
-from db.site import Site
-from db.words import Command
-from orchestrator.progress import moment
+from hepaflow.db import runs
+from hepaflow.db.enums import Command
+from hepaflow.db.installation import Installation
+from hepaflow.orchestrator.progress import moment
 
 Route = TypeVar("Route", bound=Callable[..., Any])
 
-_PAGES = Environment(loader=PackageLoader("orchestrator.web"), autoescape=True, undefined=StrictUndefined)
+_PAGES = Environment(loader=PackageLoader("hepaflow.orchestrator.web"), autoescape=True, undefined=StrictUndefined)
 _PAGES.filters |= {"moment": moment, "number": "{:,}".format}
 
 
-def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
+def _site(request: Request) -> Installation:
+    site: Installation = request.app.state.site
     return site
 
 
-OwnSite = Annotated[Site, Depends(_site)]
+OwnSite = Annotated[Installation, Depends(_site)]
 Id = Annotated[int, Path(ge=0, lt=2**63)]
 
 

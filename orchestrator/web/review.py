@@ -6,16 +6,16 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import Connection, func, select
 
-from db import reviews, runs, tables
-from db.errors import SetupError
-from db.reviews import Reviewer
-from db.tables import lesions, outlines, splits, stacks, studies
-from db.words import Answer, Command, Split, State, Topic, Verdict
-from orchestrator.intake.catalogue import load_catalogue
-from orchestrator.protocols import Pass, passes_of
-from orchestrator.web.guard import changer
-from orchestrator.web.rendering import Id, OwnSite, is_working, page_and_api, render
-from workers.imaging.phases import Phase
+from hepaflow.db import reviews, runs, tables
+from hepaflow.db.enums import Answer, Command, MaskVerdict, Split, State, Topic
+from hepaflow.db.errors import SetupError
+from hepaflow.db.reviews import Reviewer
+from hepaflow.db.tables import lesions, outlines, splits, stacks, studies
+from hepaflow.orchestrator.export.protocols import Pass, passes_of
+from hepaflow.orchestrator.intake.archive.catalogue import load_catalogue
+from hepaflow.orchestrator.web.guard import changer
+from hepaflow.orchestrator.web.rendering import Id, OwnSite, is_working, page_and_api, render
+from hepaflow.workers.imaging.phases import Phase
 
 router = APIRouter()
 
@@ -106,7 +106,7 @@ def judge_mask(
     who: Who,
     lesion_id: Id,
     mask: Annotated[str, Form()],
-    verdict: Annotated[Verdict | Literal["undo"], Form()],
+    verdict: Annotated[MaskVerdict | Literal["undo"], Form()],
 ) -> Response:
     with site.engine.begin() as connection:
         lesion = _lesion(connection, lesion_id)

@@ -10,22 +10,22 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from db import nodes
-from db.outages import patiently
-from db.site import Site
-from db.words import Command
-from orchestrator.progress import say
-from orchestrator.services import listening, passwords
-from orchestrator.services.carrier import Carrier
-from orchestrator.services.processes import Stop
-from orchestrator.settings import Settings
-from orchestrator.web import guard, models, overview, pictures, review, study, worklist
-from orchestrator.web.login import Logins
-from orchestrator.web.rendering import refusal
-from orchestrator.workspace import open_site
+from hepaflow.db import nodes
+from hepaflow.db.enums import Command
+from hepaflow.db.installation import Installation
+from hepaflow.db.outages import with_retry
+from hepaflow.orchestrator.progress import say
+from hepaflow.orchestrator.services import listening, passwords
+from hepaflow.orchestrator.services.processes import Stop
+from hepaflow.orchestrator.services.supervisor import RunSupervisor
+from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.web import guard, models, overview, pictures, review, study, worklist
+from hepaflow.orchestrator.web.login import Logins
+from hepaflow.orchestrator.web.rendering import refusal
+from hepaflow.orchestrator.workspace import open_site
 
 
-def make_app(settings: Settings, site: Site) -> FastAPI:
+def make_app(settings: Settings, site: Installation) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its documentation pages would load scripts from the internet.
     app.state.settings, app.state.site = settings, site
     app.state.logins = Logins(site, settings.web_password or passwords.password(settings.workspace, "web"))
@@ -50,7 +50,7 @@ def serve(settings: Settings) -> None:
     site.installation()
     listener = listening.listen(settings, "web")
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each small answer waits 40 ms.
-    app, carrier, stop = make_app(settings, site), Carrier(settings), Stop()
+    app, supervisor, stop = make_app(settings, site), RunSupervisor(settings), Stop()
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False))  # A search names a patient.
     (serving := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
     say(listening.greeting(settings, "web"))
@@ -61,11 +61,11 @@ def serve(settings: Settings) -> None:
             return
         with site.engine.begin() as connection:
             scheduled = any(node.role == nodes.SCHEDULER for node in nodes.alive(connection))
-            carrier.tend(connection, [] if scheduled else [Command.REVIEW])
+            supervisor.tend(connection, [] if scheduled else [Command.REVIEW])
 
-    with contextlib.closing(carrier):
+    with contextlib.closing(supervisor):
         while serving.is_alive() and not stop.asked:
-            patiently(stand_in, say)
+            with_retry(stand_in, say)
             time.sleep(0.5)
     server.should_exit = True
     serving.join(5)

@@ -9,11 +9,12 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import FileResponse
 from sqlalchemy import Connection, select
 
-from db import reviews, tables
-from db.features import load_table
-from db.queries import PATIENT, STUDY, listed_problems
-from db.site import Site
-from db.tables import (
+from hepaflow.db import reviews, tables
+from hepaflow.db.enums import ModelKind, Task, Topic
+from hepaflow.db.features import load_table
+from hepaflow.db.installation import Installation
+from hepaflow.db.queries import PATIENT, STUDY, listed_problems
+from hepaflow.db.tables import (
     features,
     findings,
     labels,
@@ -28,13 +29,12 @@ from db.tables import (
     stacks,
     studies,
 )
-from db.words import ModelKind, Task, Topic
-from orchestrator.cohort import load_cohort
-from orchestrator.web import pictures
-from orchestrator.web.rendering import Id, OwnSite, page_and_api, render
-from workers.errors import InputError, PassingError
-from workers.imaging.phases import MODELLED, Phase
-from workers.learning.model import LSRModel
+from hepaflow.orchestrator.datasets.cohort import load_cohort
+from hepaflow.orchestrator.web import pictures
+from hepaflow.orchestrator.web.rendering import Id, OwnSite, page_and_api, render
+from hepaflow.workers.errors import InputError, TransientError
+from hepaflow.workers.imaging.phases import MODELLED, Phase
+from hepaflow.workers.learning.model import LSRModel
 
 router = APIRouter()
 
@@ -66,7 +66,7 @@ def study(request: Request, site: OwnSite, study_id: Id) -> Response:
     return render(request, "study.html", facts)
 
 
-def _views(connection: Connection, site: Site, study_id: int) -> list[dict[str, Any]]:
+def _views(connection: Connection, site: Installation, study_id: int) -> list[dict[str, Any]]:
     """`heights` place each slice in the patient, less the shift that a breath has given its phase."""
     shown = stacks.c.study_id == study_id, ~stacks.c.missing, stacks.c.phase.in_(_ORDER)
     own = connection.execute(select(*stacks.c["id", "phase", "description", "pass_number"]).where(*shown)).all()
@@ -78,7 +78,7 @@ def _views(connection: Connection, site: Site, study_id: int) -> list[dict[str, 
         view = {"phase": stack.phase, "description": stack.description, "slices": f"/stacks/{stack.id}/slices"}
         try:
             scene = pictures.scene_of(site, stack.id)
-        except (OSError, InputError, PassingError):
+        except (OSError, InputError, TransientError):
             views.append(view | {"heights": [], "lesions": {}, "ducts": []})
             continue
         grid = scene.volume.grid
@@ -96,7 +96,7 @@ def _views(connection: Connection, site: Site, study_id: int) -> list[dict[str, 
     return views
 
 
-def _lesions(connection: Connection, site: Site, study_id: int) -> list[dict[str, Any]]:
+def _lesions(connection: Connection, site: Installation, study_id: int) -> list[dict[str, Any]]:
     live = (
         lesions.c.study_id == study_id,
         lesions.c.id.in_(select(outlines.c.lesion_id).where(~outlines.c.missing, outlines.c.lesion_id == lesions.c.id)),
@@ -130,7 +130,7 @@ def _lesions(connection: Connection, site: Site, study_id: int) -> list[dict[str
     return found
 
 
-def _drivers(connection: Connection, site: Site, row: Any) -> list[dict[str, Any]]:
+def _drivers(connection: Connection, site: Installation, row: Any) -> list[dict[str, Any]]:
     """The features that move the log-odds furthest from those of an average training lesion."""
     recipe = connection.execute(recipes.select().filter_by(id=row.recipe_id)).one()
     model = LSRModel.from_bytes(site.store.get(row.artifact))

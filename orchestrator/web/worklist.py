@@ -7,11 +7,11 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, Select, func, or_, select
 
-from db.queries import PATIENT, STUDY, champions
-from db.tables import findings, lesions, outlines, patients, problems, splits, studies
-from db.words import ModelKind, Split
-from orchestrator.results import subject_and_score, table_of
-from orchestrator.web.rendering import OwnSite, page_and_api, render
+from hepaflow.db.enums import ModelKind, Split
+from hepaflow.db.queries import PATIENT, STUDY, champions
+from hepaflow.db.tables import findings, lesions, outlines, patients, problems, splits, studies
+from hepaflow.orchestrator.datasets.results import subject_and_score, table_of
+from hepaflow.orchestrator.web.rendering import OwnSite, page_and_api, render
 
 router = APIRouter()
 

@@ -9,10 +9,10 @@ import pydicom
 import pytest
 
 from hepaflow import extract
-from orchestrator.phantoms import GRID, ct_slices, write_series
+from hepaflow.orchestrator.demo.phantoms import GRID, ct_slices, write_series
+from hepaflow.workers.imaging.geometry import Grid
 from tests.archives import UNNAMED, series_uid, write_mask, write_study
 from tests.users import features_of, write_table
-from workers.imaging.geometry import Grid
 
 VOXELS = np.zeros((4, 8, 8), np.int16)
 SMALL = Grid(VOXELS.shape, (2.0, 1.0, 1.0))

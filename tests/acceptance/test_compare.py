@@ -7,10 +7,10 @@ import json
 import numpy as np
 import pytest
 
-from orchestrator.intake.feature_tables import read_features
+from hepaflow.orchestrator.intake.tables.features import read_features
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.learning.comparators import CLASSIFIERS, SELECTORS, held_out_scores
 from tests.users import write_cohort, write_table
-from workers.errors import InputError
-from workers.learning.comparators import CLASSIFIERS, SELECTORS, held_out_scores
 
 
 def compare(hepaflow, *options):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import SimpleITK as sitk
 
-from orchestrator.phantoms import GRID, write_series
+from hepaflow.orchestrator.demo.phantoms import GRID, write_series
 from tests.archives import datasets_in, series_uid, write_mask, write_seg, write_study
 from tests.users import write_table
 

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from orchestrator.phantoms import GRID, Phantom, write_series
+from hepaflow.orchestrator.demo.phantoms import GRID, Phantom, write_series
+from hepaflow.workers.imaging.boxes import boxes_of
+from hepaflow.workers.imaging.masks import Mask
+from hepaflow.workers.imaging.phases import Phase
+from hepaflow.workers.tasks import QUEUES
+from hepaflow.workers.tasks.train_detector import _known
 from tests.archives import datasets_in, errors_in, write_mask
 from tests.users import Hepaflow, wait_until, write_cohort, write_table
-from workers.imaging.boxes import boxes_of
-from workers.imaging.masks import Mask
-from workers.imaging.phases import Phase
-from workers.kinds import QUEUES
-from workers.kinds.train_detector import _known
 
 EDGES = "x0", "y0", "x1", "y1"
 

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import pytest
 import SimpleITK as sitk
 
-from db.rows import set_setting
+from hepaflow.db.rows import set_setting
 from tests.public import DATA
 from tests.users import Hepaflow, small_case, wait_until, write_cohort, write_table
 

@@ -12,15 +12,16 @@ import numpy as np
 import pydicom
 import pytest
 
-from db.errors import SetupError
-from db.site import Site
-from orchestrator.intake.pacs import Query, find_studies
-from orchestrator.phantoms import GRID, write_series
+from hepaflow.db.errors import SetupError
+from hepaflow.db.installation import Installation
+from hepaflow.orchestrator.demo.phantoms import GRID, write_series
+from hepaflow.orchestrator.intake.archive.pacs import Query, find_studies
+from hepaflow.workers.pacs.connection import open_peer
+from hepaflow.workers.pacs.peer import Access
+from hepaflow.workers.tasks import fetch
 from tests.archives import errors_in, write_mask, write_study
 from tests.servers import Orthanc
 from tests.users import Hepaflow, wait_until, write_cohort, write_table
-from workers.kinds import fetch
-from workers.pacs.peer import Access, open_peer
 
 PATIENTS = 6
 VALID = {
@@ -104,7 +105,10 @@ def test_each_protocol_gives_the_folder_s_features_across_a_restart(hepaflow, or
 
 @pytest.mark.parametrize("protocol", ["web", "dimse"])
 def test_a_copy_that_lacks_a_few_files_or_most_is_made_whole(orthanc, folder, tmp_path, protocol):
-    site, sources = Site("", str(tmp_path), pacs=access(orthanc)), list((folder / "archive/SECRET1").rglob("*.dcm"))
+    site, sources = (
+        Installation("", str(tmp_path), pacs=access(orthanc)),
+        list((folder / "archive/SECRET1").rglob("*.dcm")),
+    )
     site.store.marker.touch()
     payload = {"pacs": getattr(orthanc, protocol), "study": pydicom.dcmread(sources[0]).StudyInstanceUID}
     for lost in 0, 3, len(sources) - 1:
@@ -144,7 +148,7 @@ def test_filters_and_more_studies_than_one_answer_holds(tmp_path, protocol, cap)
     listed = write_table(tmp_path / "a.csv", [{"Accession No.": each} for each in ("A1", "A12", "a12", "B7")])
     with Orthanc(cap) as orthanc:
         orthanc.upload(tmp_path.rglob("*.dcm"))
-        site, url = Site("", "", pacs=access(orthanc)), getattr(orthanc, protocol)
+        site, url = Installation("", "", pacs=access(orthanc)), getattr(orthanc, protocol)
         queries = (
             Query(url),
             Query(url, "20110101", "20111231"),
@@ -163,7 +167,7 @@ def test_a_cap_under_one_day_s_studies_loses_none_or_stops_the_run(tmp_path, pro
             tags = {"PatientID": f"P{day}{n}", "StudyDate": day, "StudyTime": at}
             write_series(tmp_path / day / str(n), np.zeros((1, 2, 2), np.int16), GRID, **tags)
         orthanc.upload((tmp_path / day).rglob("*.dcm"))
-        return find_studies(Site("", "", pacs=access(orthanc)), Query(getattr(orthanc, protocol)))[0]
+        return find_studies(Installation("", "", pacs=access(orthanc)), Query(getattr(orthanc, protocol)))[0]
 
     edges = ["0000", "000000.5", "0959", "095959.999", "1000", "100000", "100000.1", "2359", "235959.9"]
     with Orthanc(cap=6) as orthanc:

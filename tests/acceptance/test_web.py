@@ -11,9 +11,9 @@ import requests
 from PIL import Image
 from playwright.sync_api import expect
 
-from orchestrator.settings import load_settings
-from orchestrator.web.server import make_app
-from orchestrator.workspace import open_site
+from hepaflow.orchestrator.settings import load_settings
+from hepaflow.orchestrator.web.server import make_app
+from hepaflow.orchestrator.workspace import open_site
 from tests.archives import NAMED, write_mask, write_study
 from tests.public import DATA, unpacked
 from tests.servers import free_port
@@ -210,7 +210,7 @@ def test_without_a_login_every_route_refuses_and_changes_need_their_own_form(hep
         token = re.search(r'name="token" value="(.+?)"', client.get(f"{address}/studies/1").text)[1]
         for path in (path for method, path in routes if method == "post" and path != "/logout"):
             assert client.post(address + path, {"answer": "yes"}).status_code == 403, path
-            for header in {"Origin": "http://127.0.0.1:1"}, {"Sec-Fetch-Site": "same-site"}:
+            for header in {"Origin": "http://127.0.0.1:1"}, {"Sec-Fetch-Installation": "same-site"}:
                 assert client.post(address + path, {"answer": "yes", "token": token}, headers=header).status_code == 403
         assert hepaflow.export("reviews") == []
         asked = (

@@ -2,7 +2,7 @@
 
 import json
 
-from db import jobs
+from hepaflow.db import jobs
 from tests import odd_jobs
 from tests.archives import write_mask, write_study
 from tests.users import wait_until, write_cohort, write_table

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from orchestrator import progress
+from hepaflow.orchestrator import progress
 
 
 def logged(monkeypatch, capsys, ends):

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select, text
 
-from db import jobs, schema, tables
-from db.connection import Now, connect
-from db.rows import set_setting, setting
+from hepaflow.db import jobs, schema, tables
+from hepaflow.db.connection import Now, connect
+from hepaflow.db.rows import set_setting, setting
+from hepaflow.workers import versions
+from hepaflow.workers.errors import GivingWay, InputError
+from hepaflow.workers.tasks.long_jobs import trained
 from tests import odd_jobs
 from tests.servers import PostgreSQL
-from workers import versions
-from workers.errors import GivingWay, InputError
-from workers.long_jobs import trained
 
 
 def plan(site, *keys):

@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 import pytest
 from sqlalchemy import select
 
-from db.tables import runs
-from db.words import SourceKind
-from orchestrator.intake.sources import Source, remember_source
-from orchestrator.nights import start_if_due
+from hepaflow.db.enums import SourceKind
+from hepaflow.db.tables import runs
+from hepaflow.orchestrator.intake.sources import Source, remember_source
+from hepaflow.orchestrator.runs.nights import start_if_due
 
 AT = time(2, 30)
 

@@ -5,10 +5,10 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
-from db import jobs, schema, tables
-from db.errors import SetupError
-from db.site import Site
-from workers import versions
+from hepaflow.db import jobs, schema, tables
+from hepaflow.db.errors import SetupError
+from hepaflow.db.installation import Installation
+from hepaflow.workers import versions
 
 
 def test_the_migrations_give_the_tables(site):
@@ -39,7 +39,7 @@ def test_what_the_first_schema_stored_is_kept(site):
 
 
 def test_another_installation_s_store_is_refused(site, tmp_path):
-    other = Site(f"sqlite:///{tmp_path}/other", site.store_root)
+    other = Installation(f"sqlite:///{tmp_path}/other", site.store_root)
     schema.upgrade(other.engine, versions.METHODS)
     with pytest.raises(SetupError, match="does not belong"):
         other.join()

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from db.errors import NodeError
-from db.store import ArtifactStore
+from hepaflow.db.errors import NodeError
+from hepaflow.db.store import ArtifactStore
 
 
 def test_only_old_partial_files_are_removed(tmp_path):

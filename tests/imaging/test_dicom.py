@@ -11,14 +11,14 @@ import pytest
 import SimpleITK as sitk
 from pydicom import uid
 
-from orchestrator.phantoms import ct_slices, write_series
+from hepaflow.orchestrator.demo.phantoms import ct_slices, write_series
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.files import open_volume
+from hepaflow.workers.imaging.geometry import Grid, Volume
+from hepaflow.workers.imaging.headers import read_header
+from hepaflow.workers.imaging.stacks import Slice, sort_series
 from tests.archives import datasets_in
 from tests.public import DATA, read_with_itk, unpacked
-from workers.errors import InputError
-from workers.imaging.files import open_volume
-from workers.imaging.geometry import Grid, Volume
-from workers.imaging.headers import read_header
-from workers.imaging.stacks import Slice, sort_series
 
 VOXELS = np.random.default_rng(0).integers(-1000, 2000, (5, 64, 72)).astype(np.int16)
 GRID = Grid(VOXELS.shape, (2.5, 0.7, 0.9), (-20.0, 10.0, 33.0))

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from orchestrator.phantoms import write_series
+from hepaflow.orchestrator.demo.phantoms import write_series
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.contours import Contours
+from hepaflow.workers.imaging.files import open_region, open_volume
+from hepaflow.workers.imaging.geometry import Grid
+from hepaflow.workers.imaging.roles import role_of
+from hepaflow.workers.imaging.segments import packed, unpacked
 from tests.archives import datasets_in, write_seg
 from tests.public import DATA
-from workers.errors import InputError
-from workers.imaging.contours import Contours
-from workers.imaging.files import open_region, open_volume
-from workers.imaging.geometry import Grid
-from workers.imaging.roles import role_of
-from workers.imaging.segments import packed, unpacked
 
 GRID = Grid((9, 21, 23), (2.5, 0.7, 0.9), (-20.0, 10.0, 33.0))
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from hepaflow.workers.imaging.phases import phase_in
 from tests.public import DATA
-from workers.imaging.phases import phase_in
 
 
 @pytest.mark.parametrize(

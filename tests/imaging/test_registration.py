@@ -5,11 +5,11 @@ import pytest
 import SimpleITK as sitk
 from scipy.ndimage import binary_erosion
 
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.files import open_region
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.registration import register
 from tests.public import case
-from workers.errors import InputError
-from workers.imaging.files import open_region
-from workers.imaging.geometry import Volume
-from workers.imaging.registration import register
 
 pytestmark = pytest.mark.public_data
 

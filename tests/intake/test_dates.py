@@ -2,8 +2,8 @@ from datetime import date
 
 import pytest
 
-from orchestrator.intake.dates import day_first, read_date
-from workers.errors import InputError
+from hepaflow.orchestrator.intake.tables.dates import day_first, read_date
+from hepaflow.workers.errors import InputError
 
 
 @pytest.mark.parametrize(

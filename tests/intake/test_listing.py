@@ -6,8 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from pydicom import Dataset
 
-from workers.pacs.listing import every_study
-from workers.pacs.peer import CutShort
+from hepaflow.workers.pacs.listing import every_study
+from hepaflow.workers.pacs.peer import CutShort
 
 DAYS = st.sampled_from(["20231231", "20240101", "20240102", "20240301"])
 TIMES = st.sampled_from(["0000", "000001", "095959.9", "1000", "100000", "100100", "1730", "235959.5"])

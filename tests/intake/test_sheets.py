@@ -3,10 +3,10 @@ import gzip
 import pytest
 import xlsxwriter
 
-from orchestrator.intake.cells import whole_number
-from orchestrator.intake.manifest import COLUMNS
-from orchestrator.intake.sheets import Row, read_sheet, sheet_rows
-from workers.errors import InputError
+from hepaflow.orchestrator.intake.manifest import COLUMNS
+from hepaflow.orchestrator.intake.tables.cells import whole_number
+from hepaflow.orchestrator.intake.tables.sheets import Row, read_sheet, sheet_rows
+from hepaflow.workers.errors import InputError
 
 CLEAN = "patient_id,image,mask\n007,é.nii,a b.nii\nP10,c.nii,d.nii\n"
 EXPECTED = [

@@ -6,7 +6,7 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.writers import Export, write_csv
+from hepaflow.orchestrator.export.writers import Export, write_csv
 
 TEXT = st.text(',"\r\n=a é', max_size=5)
 NUMBER = st.none() | st.floats(allow_nan=False)

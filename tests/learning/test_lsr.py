@@ -9,9 +9,9 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hepaflow import InputError, LSRClassifier
+from hepaflow.workers.learning.folds import grouped_folds
+from hepaflow.workers.learning.model import LSRModel
 from tests.public import feature_table
-from workers.learning.folds import grouped_folds
-from workers.learning.model import LSRModel
 
 KINDS = "plain", "wide", "constant", "duplicate", "separable", "rare class"
 

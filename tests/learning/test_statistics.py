@@ -6,8 +6,7 @@ from scipy.special import expit, logit
 from scipy.stats import binomtest, bootstrap, norm, t, ttest_1samp
 from sklearn.metrics import f1_score, roc_auc_score, roc_curve
 
-from tests.simulated import admitted, coverage, creep
-from workers.learning.statistics import (
+from hepaflow.workers.learning.statistics import (
     auc_and_variance,
     auc_with_interval,
     best_threshold,
@@ -18,6 +17,7 @@ from workers.learning.statistics import (
     share_with_interval,
     weighted_auc,
 )
+from tests.simulated import admitted, coverage, creep
 
 
 def tied_scores(seed):

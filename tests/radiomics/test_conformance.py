@@ -8,8 +8,8 @@ import csv
 import pytest
 
 import hepaflow
+from hepaflow.workers.radiomics import names
 from tests.public import DATA, ROOT
-from workers.radiomics import names
 
 PAGE = ROOT / "docs" / "conformance.md"
 VOXELS, VOXEL_VOLUME = 74, 8

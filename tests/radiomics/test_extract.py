@@ -179,7 +179,12 @@ def test_kernels_are_compiled_once_and_outside_the_package(tmp_path):
     package = tmp_path / "package"
     shutil.copytree(ROOT / "workers", package / "workers", ignore=shutil.ignore_patterns("__pycache__"))
     before = sorted(package.rglob("*"))
-    command = [sys.executable, "-B", "-c", "from workers.learning.solver import ensure_compiled; ensure_compiled()"]
+    command = [
+        sys.executable,
+        "-B",
+        "-c",
+        "from hepaflow.workers.learning.solver import ensure_compiled; ensure_compiled()",
+    ]
     options = {"cwd": package, "env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}, "text": True}
     processes = [subprocess.Popen(command, stderr=subprocess.PIPE, **options) for _ in range(3)]
     assert "".join(process.communicate()[1] for process in processes).count("Compiling") == 1

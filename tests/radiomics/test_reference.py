@@ -3,9 +3,9 @@ import csv
 import pytest
 
 import hepaflow
+from hepaflow.workers.radiomics.recipe import load_recipe
 from tests.public import DATA, REFERENCE, case, unpacked
 from tests.radiomics.agreement import disagreements
-from workers.radiomics.recipe import load_recipe
 
 pytestmark = pytest.mark.public_data
 

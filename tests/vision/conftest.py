@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from workers.vision import backbones, devices
+from hepaflow.workers.vision import backbones, devices
 
 
 @pytest.fixture(params=["cpu", "cuda"])

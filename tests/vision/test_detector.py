@@ -6,18 +6,18 @@ import safetensors.torch
 import torch
 import torchvision
 
-from orchestrator.phantoms import GRID, Phantom
-from workers.imaging.boxes import boxes_of
-from workers.imaging.geometry import Grid, Volume
-from workers.imaging.masks import Mask
-from workers.imaging.phases import Phase
-from workers.imaging.slices import slices_of
-from workers.learning.detection import assess, compare, fit_anchors, froc, overlaps
-from workers.vision.augmentation import augmented, tile_of
-from workers.vision.catalogue import COCO, PRESETS, DetectorDesign
-from workers.vision.detector import build, detect, for_inference, start_from
-from workers.vision.detector_training import DetectorTraining, Example, learning_rate
-from workers.vision.weights import weights_of
+from hepaflow.orchestrator.demo.phantoms import GRID, Phantom
+from hepaflow.workers.imaging.boxes import boxes_of
+from hepaflow.workers.imaging.geometry import Grid, Volume
+from hepaflow.workers.imaging.masks import Mask
+from hepaflow.workers.imaging.phases import Phase
+from hepaflow.workers.imaging.slices import slices_of
+from hepaflow.workers.learning.detection import assess, compare, fit_anchors, froc, overlaps
+from hepaflow.workers.vision.augmentation import augmented, tile_of
+from hepaflow.workers.vision.catalogue import COCO, PRESETS, DetectorDesign
+from hepaflow.workers.vision.detector import build, detect, for_inference, start_from
+from hepaflow.workers.vision.detector_training import DetectorTraining, Example, learning_rate
+from hepaflow.workers.vision.weights import weights_of
 
 
 def training_of(tmp_path, preset, recipe, epochs, count):

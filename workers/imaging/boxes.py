@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 from scipy import ndimage
 
-from workers.imaging.masks import Mask
+from hepaflow.workers.imaging.masks import Mask
 
 
 class Marks(TypedDict):

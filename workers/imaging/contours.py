@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Grid
-from workers.imaging.masks import Mask, between_voxels, check_covered
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Grid
+from hepaflow.workers.imaging.masks import Mask, between_voxels, check_covered
 
 _ON_SLICE = 0.25
 """How far a contour may lie from a slice, as a share of the gap between slices."""

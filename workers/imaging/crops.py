@@ -3,9 +3,9 @@
 import numpy as np
 import SimpleITK as sitk
 
-from workers.imaging.geometry import Array, Grid, Volume
-from workers.imaging.hounsfield import AIR, not_finite
-from workers.imaging.segments import Region
+from hepaflow.workers.imaging.geometry import Array, Grid, Volume
+from hepaflow.workers.imaging.hounsfield import AIR, not_finite
+from hepaflow.workers.imaging.segments import Region
 
 MARGIN = 3.0
 """In millimetres on every side."""

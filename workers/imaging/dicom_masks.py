@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
-from workers.errors import InputError
-from workers.imaging.contours import Contours
-from workers.imaging.geometry import Array, Grid
-from workers.imaging.headers import frame_getter, numbers, parsing
-from workers.imaging.labelmaps import not_labels
-from workers.imaging.masks import Outline
-from workers.imaging.roles import role_of
-from workers.imaging.segments import Drawing, References, Segment
-from workers.imaging.stacks import axes_of
-from workers.limits import check_voxels
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.contours import Contours
+from hepaflow.workers.imaging.geometry import Array, Grid
+from hepaflow.workers.imaging.headers import frame_getter, numbers, parsing
+from hepaflow.workers.imaging.labelmaps import not_labels
+from hepaflow.workers.imaging.masks import Outline
+from hepaflow.workers.imaging.roles import role_of
+from hepaflow.workers.imaging.segments import Drawing, References, Segment
+from hepaflow.workers.imaging.stacks import axes_of
+from hepaflow.workers.limits import check_voxels
 
 _CONTOUR_DATA = 0x30060050
 

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from workers.imaging.geometry import Volume
-from workers.imaging.hounsfield import greys
-from workers.imaging.masks import Mask
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.hounsfield import greys
+from hepaflow.workers.imaging.masks import Mask
 
 _SIDE = 512
 """The longer side. A smaller slice is enlarged to it, so that outlines stay thin."""

@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Container
 from struct import Struct
 
-from workers.errors import InputError
-from workers.limits import MAX_DEFLATED_BYTES
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.limits import MAX_DEFLATED_BYTES
 
 PIXEL_DATA = 0x7FE00010
 PLACE = Struct("<QQ")

@@ -7,21 +7,21 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from workers import fingerprints
-from workers.errors import InputError
-from workers.imaging import SUFFIXES
-from workers.imaging.geometry import Volume
-from workers.imaging.integrity import is_whole
-from workers.imaging.labelmaps import label_map
-from workers.imaging.segments import Drawing, References, Region, empty, lesions_among, named, unclear
-from workers.limits import check_bytes, check_voxels
+from hepaflow.workers import fingerprints
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging import SUFFIXES
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.integrity import is_whole
+from hepaflow.workers.imaging.labelmaps import label_map
+from hepaflow.workers.imaging.segments import Drawing, References, Region, empty, lesions_among, named, unclear
+from hepaflow.workers.limits import check_bytes, check_voxels
 
 Source = sitk.Image | str | PathLike[str]
 
 
 def open_volume(source: Source) -> Volume:
     if not isinstance(source, sitk.Image) and _is_dicom(Path(source)):
-        from workers.imaging.series import open_series
+        from hepaflow.workers.imaging.series import open_series
 
         return open_series(Path(source), "image")
     image = _image(source, "image")
@@ -33,9 +33,9 @@ def open_volume(source: Source) -> Volume:
 def open_drawing(source: Source) -> Drawing:
     if isinstance(source, sitk.Image) or not _is_dicom(path := Path(source)):
         return label_map(_image(source, "mask"))
-    from workers.imaging.dicom_masks import dicom_mask
-    from workers.imaging.headers import read_header
-    from workers.imaging.series import open_series
+    from hepaflow.workers.imaging.dicom_masks import dicom_mask
+    from hepaflow.workers.imaging.headers import read_header
+    from hepaflow.workers.imaging.series import open_series
 
     first = next((header for header, _ in filter(None, map(read_header, fingerprints.members(path)))), None)
     if first and first.modality in ("SEG", "RTSTRUCT") and path.is_file():
@@ -67,7 +67,7 @@ def _is_dicom(path: Path) -> bool:
     """A folder is taken for a series. A file's content decides, unless its name says that it is something else."""
     if not path.is_file() or path.name.lower().endswith(SUFFIXES):
         return path.is_dir()
-    from workers.imaging.headers import read_header
+    from hepaflow.workers.imaging.headers import read_header
 
     return read_header(path) is not None
 

@@ -17,9 +17,9 @@ from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag
 
-from workers.errors import InputError
-from workers.imaging.elements import PIXEL_DATA, CutOffError, walk
-from workers.limits import check_bytes, check_voxels
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.elements import PIXEL_DATA, CutOffError, walk
+from hepaflow.workers.limits import check_bytes, check_voxels
 
 logging.getLogger("pydicom").propagate = False  # It logs the values that it dislikes, and those may be identifiers.
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Volume
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Volume
 
 AIR = -1024
 _LABELS = np.array([*range(21), 255])

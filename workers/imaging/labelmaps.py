@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import SimpleITK as sitk
 
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Grid, bounding_box
-from workers.imaging.masks import Outline
-from workers.imaging.roles import Role, role_of
-from workers.imaging.segments import Drawing, Segment
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Grid, bounding_box
+from hepaflow.workers.imaging.masks import Outline
+from hepaflow.workers.imaging.roles import Role, role_of
+from hepaflow.workers.imaging.segments import Drawing, Segment
 
 _MOST_LABELS = 200
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Box, Grid, Volume, bounding_box, extent_of
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Box, Grid, Volume, bounding_box, extent_of
 
 _ON_LATTICE = 0.1
 """How far, in voxels, a mask's voxel may lie from the image's and still be the same voxel."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.imaging.phases import Phase, hints_at_contrast, phase_at, phase_in, seconds_between
-from workers.imaging.stacks import Stack
+from hepaflow.workers.imaging.phases import Phase, hints_at_contrast, phase_at, phase_in, seconds_between
+from hepaflow.workers.imaging.stacks import Stack
 
 _RECONSTRUCTION = re.compile(r"recon \d+:|\d+(\.\d+)? ?mm|\d+\.\d+|\b[bhi]r?\d\d[a-z]?\b|\bthins?\b|\W")
 _SHARP = re.compile(r"lung|bone|edge|sharp|\b[bhi][rl]?[5-9]\d|fc(3[01]|5\d|8\d)|\by[a-f]\b")

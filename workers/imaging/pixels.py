@@ -9,9 +9,9 @@ import pydicom
 from pydicom.datadict import keyword_dict
 from pydicom.pixels import pixel_array
 
-from workers.imaging.elements import PIXEL_DATA, PLACE, walk
-from workers.imaging.geometry import Array
-from workers.imaging.headers import parsing
+from hepaflow.workers.imaging.elements import PIXEL_DATA, PLACE, walk
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.imaging.headers import parsing
 
 _LAYOUT = [
     keyword_dict[keyword]

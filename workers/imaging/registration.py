@@ -12,10 +12,10 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import fft, ndimage
 
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Grid, Volume
-from workers.imaging.masks import Outline
-from workers.imaging.segments import Region
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Grid, Volume
+from hepaflow.workers.imaging.masks import Outline
+from hepaflow.workers.imaging.segments import Region
 
 REACH = 30.0
 """The longest shift along any axis, in millimetres."""
@@ -33,24 +33,24 @@ _LIKE_THE_ORGAN = 20
 
 
 @dataclass(frozen=True)
-class Carriage:
+class Registration:
     """`shift` is (x, y, z) millimetres. `fit` is a correlation: 1 for equal images, and near 0 for unrelated ones."""
 
     shift: Array
     fit: float
 
 
-def carry(region: Region, drawn_on: Volume, other: Volume) -> tuple[Outline, Carriage]:
+def carry(region: Region, drawn_on: Volume, other: Volume) -> tuple[Outline, Registration]:
     """The lesion where it lies in the other volume."""
     outline = Outline(drawn_on.grid, region.on(drawn_on.grid))
     try:
-        carriage = register(drawn_on, other, outline.corners())
+        registration = register(drawn_on, other, outline.corners())
     except InputError:
         _check_coverage(outline, other.grid)  # A scan that stops short of the lesion is the better reason.
         raise
-    moved = outline.moved(carriage.shift)
+    moved = outline.moved(registration.shift)
     _check_coverage(moved, other.grid)
-    return moved, carriage
+    return moved, registration
 
 
 def _check_coverage(outline: Outline, grid: Grid) -> None:
@@ -60,7 +60,7 @@ def _check_coverage(outline: Outline, grid: Grid) -> None:
         raise InputError("lesion-not-covered", error.reason, "Nothing, if that phase did not cover it.") from None
 
 
-def register(drawn_on: Volume, other: Volume, corners: Array) -> Carriage:
+def register(drawn_on: Volume, other: Volume, corners: Array) -> Registration:
     """The shift that takes the lesion within `corners` from one volume to the other. Raises if none is clearly best."""
     try:
         return _register(drawn_on, other, corners, _NEAR)
@@ -69,7 +69,7 @@ def register(drawn_on: Volume, other: Volume, corners: Array) -> Carriage:
         return _register(drawn_on, other, corners, _FAR)
 
 
-def _register(drawn_on: Volume, other: Volume, corners: Array, fade: float) -> Carriage:
+def _register(drawn_on: Volume, other: Volume, corners: Array, fade: float) -> Registration:
     low, high = corners.min(axis=0) - 2.5 * fade, corners.max(axis=0) + 2.5 * fade
     step = max(_STEP, float((high - low).prod() ** (1 / 3)) / _MOST_SAMPLES)
     shape, reach = np.ceil((high - low) / step).astype(int), int(np.ceil(REACH / step))
@@ -90,7 +90,7 @@ def _register(drawn_on: Volume, other: Volume, corners: Array, fade: float) -> C
     elif fit - (rival := scores[elsewhere].max()) < LEAST_LEAD:
         fault = f"two shifts fit about as well ({fit:.2f} and {rival:.2f})"
     else:
-        return Carriage((_summit(scores, peak) - reach)[::-1] * step, fit)
+        return Registration((_summit(scores, peak) - reach)[::-1] * step, fit)
     raise InputError("registration-poor", f"The mask cannot be carried to this phase: {fault}.", "Outline it here too.")
 
 

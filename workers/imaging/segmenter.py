@@ -11,12 +11,12 @@ import psutil
 import SimpleITK as sitk
 from scipy import ndimage
 
-from workers.errors import InputError, PassingError
-from workers.imaging.files import open_drawing
-from workers.imaging.geometry import Volume
-from workers.imaging.masks import Mask, Outline
-from workers.imaging.segments import lesions_among, unclear
-from workers.threads import ONE_THREAD
+from hepaflow.workers.errors import InputError, TransientError
+from hepaflow.workers.imaging.files import open_drawing
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.masks import Mask, Outline
+from hepaflow.workers.imaging.segments import lesions_among, unclear
+from hepaflow.workers.threads import ONE_THREAD
 
 LEAST_VOLUME = 65.0
 """In cubic millimetres: a ball 5 mm across. Smaller islands are taken for noise."""
@@ -64,7 +64,7 @@ def _run(arguments: list[str], folder: str, seconds: float) -> None:
         try:
             process = psutil.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
         except OSError as error:
-            raise PassingError(f"This node cannot start the segmenter: {error.strerror}.") from None
+            raise TransientError(f"This node cannot start the segmenter: {error.strerror}.") from None
         try:
             status = process.wait(seconds)
         except psutil.TimeoutExpired:

@@ -9,11 +9,11 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from workers.errors import InputError
-from workers.imaging.contours import Contours
-from workers.imaging.geometry import Grid
-from workers.imaging.masks import Mask, Outline
-from workers.imaging.roles import Role
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.contours import Contours
+from hepaflow.workers.imaging.geometry import Grid
+from hepaflow.workers.imaging.masks import Mask, Outline
+from hepaflow.workers.imaging.roles import Role
 
 Region = Outline | Contours
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from workers import fingerprints
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Box, Grid, Volume
-from workers.imaging.headers import read_header
-from workers.imaging.hounsfield import AIR
-from workers.imaging.pixels import decode
-from workers.imaging.stacks import LEAST_SLICES, Slice, Stack, sort_series
+from hepaflow.workers import fingerprints
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Box, Grid, Volume
+from hepaflow.workers.imaging.headers import read_header
+from hepaflow.workers.imaging.hounsfield import AIR
+from hepaflow.workers.imaging.pixels import decode
+from hepaflow.workers.imaging.stacks import LEAST_SLICES, Slice, Stack, sort_series
 
 
 def describe(stack: Stack, grid: Grid) -> dict[str, Any]:

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 from scipy import ndimage
 
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Box, Volume, bounding_box, grown
-from workers.imaging.hounsfield import greys
-from workers.limits import check_voxels
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Box, Volume, bounding_box, grown
+from hepaflow.workers.imaging.hounsfield import greys
+from hepaflow.workers.limits import check_voxels
 
 REGION_LENGTH = 200.0
 

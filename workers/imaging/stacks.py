@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Grid
-from workers.imaging.headers import Frame, Header
-from workers.limits import check_voxels
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Grid
+from hepaflow.workers.imaging.headers import Frame, Header
+from hepaflow.workers.limits import check_voxels
 
 LEAST_SLICES = 3
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workers.errors import InputError
-from workers.imaging.geometry import Grid
-from workers.imaging.headers import Header
-from workers.imaging.series import copies_differ, without_copies
-from workers.imaging.stacks import Slice, Stack, axes_of, series_of, sort_series
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Grid
+from hepaflow.workers.imaging.headers import Header
+from hepaflow.workers.imaging.series import copies_differ, without_copies
+from hepaflow.workers.imaging.stacks import Slice, Stack, axes_of, series_of, sort_series
 
 _LEAST_AXIAL = 0.8
 """The cosine between a stack's normal and the patient's long axis. No gantry tilts further than 30°."""

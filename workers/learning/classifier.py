@@ -11,8 +11,8 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from workers.learning.arrays import Floats
-from workers.learning.tuning import fit_lsr
+from hepaflow.workers.learning.arrays import Floats
+from hepaflow.workers.learning.tuning import fit_lsr
 
 
 class LSRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

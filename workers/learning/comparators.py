@@ -17,9 +17,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from workers.learning.folds import grouped_folds
-from workers.learning.statistics import Array
-from workers.learning.tuning import fit_lsr
+from hepaflow.workers.learning.folds import grouped_folds
+from hepaflow.workers.learning.statistics import Array
+from hepaflow.workers.learning.tuning import fit_lsr
 
 _WRAPPED = 30
 """The features that a wrapper keeps, as in the paper."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.learning.statistics import (
+from hepaflow.workers.learning.statistics import (
     Array,
     Estimate,
     auc_with_interval,

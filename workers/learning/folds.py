@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workers.learning.arrays import Indices, Labels
+from hepaflow.workers.learning.arrays import Indices, Labels
 
 FOLDS = 5
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.errors import InputError
-from workers.learning.arrays import Floats
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.learning.arrays import Floats
 
 FORMAT = 1
 LEAST_REACH = 6.0

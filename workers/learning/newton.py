@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from workers.compiled import kernel, signed, summing_kernel, unsigned
-from workers.learning.arrays import Floats, Indices
+from hepaflow.workers.compiled import kernel, signed, summing_kernel, unsigned
+from hepaflow.workers.learning.arrays import Floats, Indices
 
 _SUFFICIENT_DECREASE = 1e-4
 _RIDGE = 1e-10

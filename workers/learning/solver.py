@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.compiled import compiled_by
-from workers.learning.arrays import Floats, Indices, Labels
-from workers.learning.newton import descend, evaluate, gather, mean_and_scale
+from hepaflow.workers.compiled import compiled_by
+from hepaflow.workers.learning.arrays import Floats, Indices, Labels
+from hepaflow.workers.learning.newton import descend, evaluate, gather, mean_and_scale
 
 TOLERANCE = 1e-4
 """A solution meets the optimality conditions to within this share of λ."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from workers.learning.arrays import Floats, Indices, Labels
-from workers.learning.folds import grouped_folds
-from workers.learning.solver import Columns, Solver
-from workers.learning.statistics import log_loss, patients_by_class
+from hepaflow.workers.learning.arrays import Floats, Indices, Labels
+from hepaflow.workers.learning.folds import grouped_folds
+from hepaflow.workers.learning.solver import Columns, Solver
+from hepaflow.workers.learning.statistics import log_loss, patients_by_class
 
 TRIALS = 20
 SMALLEST_SHARE = 1e-3

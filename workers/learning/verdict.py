@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workers.learning.statistics import (
+from hepaflow.workers.learning.statistics import (
     Array,
     auc,
     auc_with_interval,

@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 from pydicom import Dataset, uid
 from pynetdicom import AE, build_role, evt, sop_class
 
-from workers.errors import PassingError
-from workers.pacs.peer import SERIES_KEYS, STUDY_KEYS, TIMEOUT, Access, CutShort, Keep, Refused, Unreachable
+from hepaflow.workers.errors import TransientError
+from hepaflow.workers.pacs.peer import SERIES_KEYS, STUDY_KEYS, TIMEOUT, Access, CutShort, Keep, Refused, Unreachable
 
 _CLASSES: Any = sop_class
 _FIND = _CLASSES.StudyRootQueryRetrieveInformationModelFind
@@ -95,7 +95,7 @@ class Dimse:
                 yield association
             association.release()
         except RuntimeError as error:
-            if isinstance(error, PassingError) or association.is_established:
+            if isinstance(error, TransientError) or association.is_established:
                 raise
             raise Unreachable("The PACS broke off.") from None
         finally:
@@ -110,7 +110,7 @@ class Dimse:
                 elif code in (_CANCELLED, _OUT_OF_RESOURCES):
                     raise CutShort()
                 elif code:
-                    raise PassingError(f"The PACS ends a query with status {code:04X}.")
+                    raise TransientError(f"The PACS ends a query with status {code:04X}.")
 
     def studies(self, filters: Mapping[str, str]) -> Iterator[Dataset]:
         return self._find(_identifier("STUDY", STUDY_KEYS, **filters))
@@ -170,4 +170,4 @@ class Dimse:
         for dataset in datasets:
             with self._associated(dataset.SOPClassUID) as association:
                 if (code := _code(association.send_c_store(dataset))) and code not in _WARNINGS:
-                    raise PassingError(f"The PACS did not store an object: status {code:04X}.")
+                    raise TransientError(f"The PACS did not store an object: status {code:04X}.")

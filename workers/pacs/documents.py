@@ -8,8 +8,8 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes as _codes
 
-from workers.pacs.report import structured_report
-from workers.pacs.results import Images, Lesion, Search, identity, short, uid_of
+from hepaflow.workers.pacs.report import structured_report
+from hepaflow.workers.pacs.results import Images, ScoredLesion, Search, identity, short, uid_of
 
 codes: Any = _codes
 
@@ -25,7 +25,7 @@ _MAY_BE_EMPTY = (
 )
 
 
-def documents(key: str, made_at: datetime, lesions: list[Lesion], search: Search | None) -> list[Dataset]:
+def documents(key: str, made_at: datetime, lesions: list[ScoredLesion], search: Search | None) -> list[Dataset]:
     """`key` is a digest of all that they say, and gives their UIDs. So the same results are the same objects."""
     stacks = list({id(each.images): each.images for each in lesions}.values())
     headers = [each for images in stacks for each in images.headers]
@@ -46,7 +46,7 @@ def documents(key: str, made_at: datetime, lesions: list[Lesion], search: Search
     return made
 
 
-def _segmentation(key: str, images: Images, lesions: list[Lesion]) -> hd.seg.Segmentation:
+def _segmentation(key: str, images: Images, lesions: list[ScoredLesion]) -> hd.seg.Segmentation:
     planes = sorted({z for each in lesions for z in range(each.mask.box[0].start, each.mask.box[0].stop)})
     first = images.headers[0]
     sources = [first] if images.is_multiframe else [images.headers[z] for z in planes]

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from workers.pacs.peer import PAGE, CutShort, Peer
+from hepaflow.workers.pacs.peer import PAGE, CutShort, Peer
 
 if TYPE_CHECKING:
     from pydicom import Dataset

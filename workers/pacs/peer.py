@@ -1,6 +1,5 @@
 """What hepaflow asks of a PACS, by either protocol."""
 
-import logging
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
-from workers.errors import InputError, PassingError
+from hepaflow.workers.errors import InputError, TransientError
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -30,18 +29,18 @@ PAGE = 100
 TIMEOUT = 60
 
 
-class Unreachable(PassingError):
+class Unreachable(TransientError):
     """The PACS is away, or broke off. It may be back soon."""
 
 
-class CutShort(PassingError):
+class CutShort(TransientError):
     """The PACS has more matches than it will list."""
 
     def __str__(self) -> str:
         return "The PACS cuts a list short. Have its limit raised, or use --since or --accessions."
 
 
-class Refused(PassingError):
+class Refused(TransientError):
     """The PACS does not let this node in."""
 
 
@@ -102,20 +101,7 @@ def access_to(url: str, known: Mapping[str, Mapping[str, Any]]) -> Access:
     return Access(**next((own for address, own in known.items() if address.rstrip("/") == url), {}))
 
 
-def open_peer(url: str, access: Access) -> Peer:
-    # Their logs quote UIDs and whole headers.
-    for library in "pynetdicom", "dicomweb_client", "urllib3", "pydicom", "python_multipart":
-        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
-    if url.startswith("dicom:"):
-        from workers.pacs.dimse import Dimse
-
-        return Dimse(url, access)
-    from workers.pacs.web import Web
-
-    return Web(url, access)
-
-
-def insistently(action: Callable[[], Result], seconds: float) -> Result:
+def with_backoff(action: Callable[[], Result], seconds: float) -> Result:
     """Try again, ever less often, for as long as a restart of the PACS may take."""
     deadline, pause = time.monotonic() + seconds, 0.5
     while True:

@@ -9,8 +9,8 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes as _codes
 from pydicom.sr.coding import Code
 
-from workers.imaging.headers import OWN_MODEL
-from workers.pacs.results import Lesion, Score, Search, identity, short, uid_of
+from hepaflow.workers.imaging.headers import OWN_MODEL
+from hepaflow.workers.pacs.results import Score, ScoredLesion, Search, identity, short, uid_of
 
 codes: Any = _codes
 
@@ -30,7 +30,10 @@ _CT_OF_ABDOMEN, _NO_UNITS = Code("41806-1", "LN", "CT Abdomen"), Code("1", "UCUM
 
 
 def structured_report(
-    key: str, headers: list[Dataset], outlined: list[tuple[hd.seg.Segmentation, list[Lesion]]], search: Search | None
+    key: str,
+    headers: list[Dataset],
+    outlined: list[tuple[hd.seg.Segmentation, list[ScoredLesion]]],
+    search: Search | None,
 ) -> Dataset:
     """`headers` are those of all source images. `outlined` has each SEG, with its lesions in the segments' order."""
     groups = [_lesion_group(seg, n, lesion) for seg, lesions in outlined for n, lesion in enumerate(lesions, 1)]
@@ -69,7 +72,7 @@ def _said(scores: Sequence[Score]) -> dict[str, Any]:
     }
 
 
-def _lesion_group(segmentation: hd.seg.Segmentation, number: int, lesion: Lesion) -> Any:
+def _lesion_group(segmentation: hd.seg.Segmentation, number: int, lesion: ScoredLesion) -> Any:
     series = hd.sr.SourceSeriesForSegmentation(lesion.images.headers[0].SeriesInstanceUID)
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         hd.sr.TrackingIdentifier(uid_of(lesion.key), short(lesion.name)),

@@ -8,8 +8,8 @@ from typing import Any
 from pydicom import Dataset
 from pydicom.uid import UID, generate_uid
 
-from workers.imaging.headers import OWN_MODEL, OWN_SERIES
-from workers.imaging.masks import Mask
+from hepaflow.workers.imaging.headers import OWN_MODEL, OWN_SERIES
+from hepaflow.workers.imaging.masks import Mask
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Lesion:
+class ScoredLesion:
     """`key` is the same whenever it is the same lesion."""
 
     key: str

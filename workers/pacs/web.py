@@ -15,8 +15,8 @@ from pydicom.datadict import keyword_dict
 from pydicom.filereader import read_partial
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from workers.errors import PassingError
-from workers.pacs.peer import PAGE, SERIES_KEYS, STUDY_KEYS, TIMEOUT, Access, Keep, Refused, Unreachable
+from hepaflow.workers.errors import TransientError
+from hepaflow.workers.pacs.peer import PAGE, SERIES_KEYS, STUDY_KEYS, TIMEOUT, Access, Keep, Refused, Unreachable
 
 _AS_STORED = {"Accept": 'multipart/related; type="application/dicom"; transfer-syntax=*'}
 _BUSY = 408, 429, 502, 503, 504
@@ -31,11 +31,11 @@ def _speaking() -> Iterator[None]:
         status = error.response.status_code if error.response is not None else 0
         if status in (401, 403):
             raise Refused(f"The PACS refuses this node (HTTP {status}). Check its login under [pacs].") from None
-        raise (Unreachable if status in _BUSY else PassingError)(f"The PACS answers with HTTP {status}.") from None
+        raise (Unreachable if status in _BUSY else TransientError)(f"The PACS answers with HTTP {status}.") from None
     except requests.exceptions.SSLError:
         raise Refused("TLS with the PACS fails. If its certificate is not public, set ca_file under [pacs].") from None
     except requests.JSONDecodeError:
-        raise PassingError("The answer is not DICOMweb's. Check the PACS's address.") from None
+        raise TransientError("The answer is not DICOMweb's. Check the PACS's address.") from None
     except requests.RequestException as error:
         raise Unreachable(f"The PACS cannot be reached ({type(error).__name__}).") from None
 
@@ -84,7 +84,7 @@ class Web:
                 page = [Dataset.from_json({tag: each[tag] for tag in each if tag.upper() in tags}) for each in found]
             if not (new := [each for each in page if each.get(keys[0]) not in seen]):
                 if len(page) >= size:
-                    raise PassingError("The PACS gives the same page again, so its list is not whole.")
+                    raise TransientError("The PACS gives the same page again, so its list is not whole.")
                 return
             seen.update(each.get(keys[0]) for each in new)
             offset += len(page)
@@ -116,4 +116,4 @@ class Web:
         with _speaking():
             answer = self._client.store_instances(datasets)
         if failed := len(answer.get("FailedSOPSequence") or ()):
-            raise PassingError(f"The PACS did not store {failed} of the {len(datasets)} objects.")
+            raise TransientError(f"The PACS did not store {failed} of the {len(datasets)} objects.")

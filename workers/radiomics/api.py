@@ -2,12 +2,12 @@
 
 from os import PathLike
 
-from workers.imaging.files import Source, open_region, open_volume
-from workers.imaging.geometry import Volume
-from workers.imaging.segments import Region
-from workers.radiomics.engine import compute, ensure_compiled
-from workers.radiomics.parameters import Params
-from workers.radiomics.recipe import Recipe, load_recipe
+from hepaflow.workers.imaging.files import Source, open_region, open_volume
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.segments import Region
+from hepaflow.workers.radiomics.engine import compute, ensure_compiled
+from hepaflow.workers.radiomics.parameters import Params
+from hepaflow.workers.radiomics.recipe import Recipe, load_recipe
 
 
 def extract(
@@ -41,7 +41,7 @@ def measure(volume: Volume, region: Region, recipe: Recipe, as_stored: bool = Fa
         volume = volume.along()
     mask = region.on(volume.grid)
     if recipe.method is None:
-        from workers.radiomics.reference import run_pyradiomics
+        from hepaflow.workers.radiomics.reference import run_pyradiomics
 
         return run_pyradiomics(volume, mask, recipe.params, as_stored)
     ensure_compiled()

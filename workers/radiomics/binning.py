@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from workers.compiled import kernel, unsigned
-from workers.errors import InputError
-from workers.imaging.geometry import Array
+from hepaflow.workers.compiled import kernel, unsigned
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array
 
 MAX_LEVELS = 8192
 

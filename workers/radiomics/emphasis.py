@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from workers.compiled import kernel
-from workers.imaging.geometry import Array
-from workers.radiomics.entropy import entropy, term
-from workers.radiomics.names import EMPHASES
+from hepaflow.workers.compiled import kernel
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.radiomics.entropy import entropy, term
+from hepaflow.workers.radiomics.names import EMPHASES
 
 COUNT = len(EMPHASES)
 

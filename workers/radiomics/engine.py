@@ -6,22 +6,22 @@ from collections.abc import Iterator
 import numpy as np
 import SimpleITK as sitk
 
-from workers.compiled import compiled_by
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Grid, Volume
-from workers.imaging.hounsfield import not_finite
-from workers.imaging.masks import Mask
-from workers.radiomics import wavelet
-from workers.radiomics.binning import bin_edges, discretise, value_range
-from workers.radiomics.firstorder import first_order
-from workers.radiomics.lines import line_features, mcc
-from workers.radiomics.names import Layout
-from workers.radiomics.ngtdm import ngtdm_features
-from workers.radiomics.preparation import check_size, prepare, resegment
-from workers.radiomics.recipe import Method, View, load_recipe
-from workers.radiomics.region import Region
-from workers.radiomics.shape import shape_features
-from workers.radiomics.zones import zone_features
+from hepaflow.workers.compiled import compiled_by
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Grid, Volume
+from hepaflow.workers.imaging.hounsfield import not_finite
+from hepaflow.workers.imaging.masks import Mask
+from hepaflow.workers.radiomics import wavelet
+from hepaflow.workers.radiomics.binning import bin_edges, discretise, value_range
+from hepaflow.workers.radiomics.firstorder import first_order
+from hepaflow.workers.radiomics.lines import line_features, mcc
+from hepaflow.workers.radiomics.names import Layout
+from hepaflow.workers.radiomics.ngtdm import ngtdm_features
+from hepaflow.workers.radiomics.preparation import check_size, prepare, resegment
+from hepaflow.workers.radiomics.recipe import Method, View, load_recipe
+from hepaflow.workers.radiomics.region import Region
+from hepaflow.workers.radiomics.shape import shape_features
+from hepaflow.workers.radiomics.zones import zone_features
 
 Band = tuple[Array, bool]
 """An image's values at the lesion's voxels as doubles, and whether pyradiomics holds them in single precision."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from workers.compiled import kernel
+from hepaflow.workers.compiled import kernel
 
 _TERMS = np.arange(1024) * np.log2(np.arange(1024).clip(1))
 

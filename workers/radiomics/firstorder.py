@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from workers.compiled import kernel, summing_kernel, unsigned
-from workers.imaging.geometry import Array
-from workers.radiomics.entropy import entropy, term
+from hepaflow.workers.compiled import kernel, summing_kernel, unsigned
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.radiomics.entropy import entropy, term
 
 _QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 

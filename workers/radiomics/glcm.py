@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from workers.compiled import kernel, unsigned
-from workers.imaging.geometry import Array
-from workers.radiomics.entropy import entropy, term
-from workers.radiomics.names import GLCM
+from hepaflow.workers.compiled import kernel, unsigned
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.radiomics.entropy import entropy, term
+from hepaflow.workers.radiomics.names import GLCM
 
 COUNT = len(GLCM)
 

@@ -7,12 +7,12 @@ is `top + k` for the run's k-th continuation, which so counts the runs longer th
 
 import numpy as np
 
-from workers.compiled import kernel, signed, unsigned
-from workers.imaging.geometry import Array
-from workers.radiomics import emphasis, glcm
-from workers.radiomics.emphasis import add_emphases, put
-from workers.radiomics.glcm import add_glcm
-from workers.radiomics.region import Region
+from hepaflow.workers.compiled import kernel, signed, unsigned
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.radiomics import emphasis, glcm
+from hepaflow.workers.radiomics.emphasis import add_emphases, put
+from hepaflow.workers.radiomics.glcm import add_glcm
+from hepaflow.workers.radiomics.region import Region
 
 
 def line_features(region: Region, counts: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from workers.imaging.geometry import Array
+from hepaflow.workers.imaging.geometry import Array
 
 Point = tuple[float, ...]
 Triangle = tuple[Point, Point, Point]

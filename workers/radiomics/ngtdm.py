@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from workers.compiled import kernel, signed, unsigned
-from workers.imaging.geometry import Array
-from workers.radiomics.region import Region
+from hepaflow.workers.compiled import kernel, signed, unsigned
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.radiomics.region import Region
 
 
 def ngtdm_features(region: Region, counts: Array) -> Array:

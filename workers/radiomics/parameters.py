@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from workers.errors import InputError
+from hepaflow.workers.errors import InputError
 
 Params = Mapping[str, Any]
 

@@ -3,11 +3,11 @@
 import numpy as np
 import SimpleITK as sitk
 
-from workers.errors import InputError
-from workers.imaging.geometry import Volume
-from workers.imaging.masks import Mask
-from workers.radiomics.recipe import Method
-from workers.radiomics.resampling import TAPS, cropped, resample
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.masks import Mask
+from hepaflow.workers.radiomics.recipe import Method
+from hepaflow.workers.radiomics.resampling import TAPS, cropped, resample
 
 
 def prepare(volume: Volume, mask: Mask, method: Method, as_stored: bool) -> tuple[Volume, Mask]:

@@ -10,10 +10,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from workers import versions
-from workers.limits import MAX_PARAMS_BYTES, check_bytes
-from workers.radiomics import names
-from workers.radiomics.parameters import (
+from hepaflow.workers import versions
+from hepaflow.workers.limits import MAX_PARAMS_BYTES, check_bytes
+from hepaflow.workers.radiomics import names
+from hepaflow.workers.radiomics.parameters import (
     INTERPOLATORS,
     WHOLE_CASE_SETTINGS,
     Params,

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from workers.errors import InputError
-from workers.imaging.geometry import Volume
-from workers.imaging.masks import Mask
-from workers.radiomics.parameters import Params
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Volume
+from hepaflow.workers.imaging.masks import Mask
+from hepaflow.workers.radiomics.parameters import Params
 
 
 def check_installed() -> None:

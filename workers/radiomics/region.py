@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from workers.compiled import kernel, unsigned
-from workers.imaging.geometry import Array
+from hepaflow.workers.compiled import kernel, unsigned
+from hepaflow.workers.imaging.geometry import Array
 
 DIRECTIONS = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
 """One of each opposite pair of the 26 neighbours, as (z, y, x)."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.compiled import kernel, unsigned
-from workers.errors import InputError
-from workers.imaging.geometry import Array, Box, Grid, Volume, grown
-from workers.imaging.masks import Mask
-from workers.limits import check_voxels
+from hepaflow.workers.compiled import kernel, unsigned
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.geometry import Array, Box, Grid, Volume, grown
+from hepaflow.workers.imaging.masks import Mask
+from hepaflow.workers.limits import check_voxels
 
 TAPS = {"sitkNearestNeighbor": 1, "sitkLinear": 2, "sitkBSpline": 4}
 

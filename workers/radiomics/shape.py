@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from workers.compiled import kernel, signed, summing_kernel, unsigned
-from workers.imaging.geometry import Array
-from workers.radiomics.mesh import area_and_volume
+from hepaflow.workers.compiled import kernel, signed, summing_kernel, unsigned
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.radiomics.mesh import area_and_volume
 
 
 def shape_features(inside: Array, spacing: tuple[float, ...]) -> Array:

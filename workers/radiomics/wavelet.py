@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import pywt
 
-from workers.compiled import kernel, signed, unsigned
-from workers.imaging.geometry import Array, Box, Volume
-from workers.imaging.masks import Mask
+from hepaflow.workers.compiled import kernel, signed, unsigned
+from hepaflow.workers.imaging.geometry import Array, Box, Volume
+from hepaflow.workers.imaging.masks import Mask
 
 _SLAB_VOXELS = 1 << 21
 _CHUNK = 512

@@ -4,11 +4,11 @@ from functools import cache
 
 import numpy as np
 
-from workers.compiled import kernel, signed, unsigned
-from workers.imaging.geometry import Array
-from workers.radiomics import emphasis
-from workers.radiomics.emphasis import add_emphases, put
-from workers.radiomics.region import BLOCK, DIRECTIONS, LONGEST_STRETCH, Region
+from hepaflow.workers.compiled import kernel, signed, unsigned
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.radiomics import emphasis
+from hepaflow.workers.radiomics.emphasis import add_emphases, put
+from hepaflow.workers.radiomics.region import BLOCK, DIRECTIONS, LONGEST_STRETCH, Region
 
 _NONE = len(DIRECTIONS)
 

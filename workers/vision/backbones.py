@@ -15,11 +15,11 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torchvision.transforms.v2.functional import InterpolationMode, normalize, rotate
 
-from workers.errors import InputError
-from workers.imaging.crops import PICTURE
-from workers.imaging.geometry import Array
-from workers.vision.catalogue import ANGLES
-from workers.vision.devices import device, in_batches, mixed_precision
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.imaging.crops import PICTURE
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.vision.catalogue import ANGLES
+from hepaflow.workers.vision.devices import device, in_batches, mixed_precision
 
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 

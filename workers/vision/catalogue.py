@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from workers.errors import InputError
+from hepaflow.workers.errors import InputError
 
 WHOLE_3D = "resnet18_3d"
 ANGLES = 0, 5, -5, 10, -10, 20, -20

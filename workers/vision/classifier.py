@@ -8,10 +8,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from workers.imaging.geometry import Array
-from workers.vision.backbones import rotated, whole_3d, windowed
-from workers.vision.catalogue import ANGLES, BACKBONES, Design
-from workers.vision.devices import device, in_batches, mixed_precision
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.vision.backbones import rotated, whole_3d, windowed
+from hepaflow.workers.vision.catalogue import ANGLES, BACKBONES, Design
+from hepaflow.workers.vision.devices import device, in_batches, mixed_precision
 
 BATCH = 32
 

@@ -16,10 +16,10 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock
 
-from workers.imaging.geometry import Array
-from workers.vision.backbones import fold_batch_norms, untrained
-from workers.vision.catalogue import BACKBONES, Preset
-from workers.vision.devices import device, in_batches, mixed_precision
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.vision.backbones import fold_batch_norms, untrained
+from hepaflow.workers.vision.catalogue import BACKBONES, Preset
+from hepaflow.workers.vision.devices import device, in_batches, mixed_precision
 
 _LEAST_ANCHOR = 8
 _PROPOSALS = 100

@@ -9,11 +9,11 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from workers.vision.augmentation import augmented, tile_of
-from workers.vision.catalogue import PRESETS, DetectorDesign
-from workers.vision.checkpoints import Checkpoint, save, within
-from workers.vision.detector import build, forward, standardised, start_from
-from workers.vision.devices import device, in_batches
+from hepaflow.workers.vision.augmentation import augmented, tile_of
+from hepaflow.workers.vision.catalogue import PRESETS, DetectorDesign
+from hepaflow.workers.vision.checkpoints import Checkpoint, save, within
+from hepaflow.workers.vision.detector import build, forward, standardised, start_from
+from hepaflow.workers.vision.devices import device, in_batches
 
 
 class Example(NamedTuple):

@@ -7,11 +7,11 @@ import torch
 from PIL import Image, ImageDraw
 from torch.nn import functional
 
-from workers.imaging.crops import PICTURE
-from workers.imaging.geometry import Array
-from workers.vision.backbones import frozen, pictures, windowed
-from workers.vision.catalogue import Design
-from workers.vision.classifier import Classifier, activation_maps
+from hepaflow.workers.imaging.crops import PICTURE
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.vision.backbones import frozen, pictures, windowed
+from hepaflow.workers.vision.catalogue import Design
+from hepaflow.workers.vision.classifier import Classifier, activation_maps
 
 _FOR, _AGAINST = (1.0, 0.25, 0.0), (0.0, 0.45, 1.0)
 

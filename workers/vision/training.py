@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from workers.imaging.geometry import Array
-from workers.learning.folds import grouped_folds
-from workers.learning.statistics import log_loss
-from workers.vision.catalogue import ANGLES, Design
-from workers.vision.checkpoints import Checkpoint, part, save, within
-from workers.vision.classifier import BATCH, Classifier, Inputs
-from workers.vision.devices import device, in_batches
+from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.learning.folds import grouped_folds
+from hepaflow.workers.learning.statistics import log_loss
+from hepaflow.workers.vision.catalogue import ANGLES, Design
+from hepaflow.workers.vision.checkpoints import Checkpoint, part, save, within
+from hepaflow.workers.vision.classifier import BATCH, Classifier, Inputs
+from hepaflow.workers.vision.devices import device, in_batches
 
 PATIENCE = 60
 """A fold ends this many epochs after its best. That is past the next cut of the learning rate."""
@@ -35,7 +35,7 @@ class Progress:
     best_loss: float = 1e9
 
 
-class Training:
+class CNNTraining:
     """Each epoch's chance comes from its number alone, so a training that is resumed ends as one that was not."""
 
     def __init__(self, design: Design, inputs: Inputs, phases: int, labels: Array, patients: Array) -> None:

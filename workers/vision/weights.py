@@ -6,9 +6,9 @@ import safetensors.torch
 from huggingface_hub import hf_hub_download
 from torchvision.models import get_model_weights, get_weight
 
-from workers.errors import InputError
-from workers.vision.backbones import trunk
-from workers.vision.catalogue import BACKBONES, COCO
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.vision.backbones import trunk
+from hepaflow.workers.vision.catalogue import BACKBONES, COCO
 
 _COCO_WEIGHTS = "FasterRCNN_ResNet50_FPN_Weights.COCO_V1"
 

@@ -1,0 +1,1 @@
+"""`hepaflow compare`."""

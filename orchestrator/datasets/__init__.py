@@ -1,0 +1,1 @@
+"""What models learn from and score: targets, samples, splits and results."""

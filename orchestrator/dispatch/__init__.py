@@ -1,0 +1,1 @@
+"""The queues, and announcing jobs on them."""

@@ -1,0 +1,1 @@
+"""From a folder or a PACS to stacks with phases."""

@@ -1,0 +1,1 @@
+"""From label sheets to labels."""

@@ -1,0 +1,1 @@
+"""From masks and boxes to lesions and annotations."""

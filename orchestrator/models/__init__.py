@@ -1,0 +1,1 @@
+"""One file for each kind of model, and what they share: training, promotion, serving and transfer."""

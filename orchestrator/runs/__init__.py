@@ -1,0 +1,1 @@
+"""A run's stages, the nightly run, and resuming."""

@@ -1,0 +1,181 @@
+"""A whole run, from the sources to the report: as `run` gives it, as a night, or as a scheduler carries it on."""
+
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from hepaflow.db import nodes, runs, tables
+from hepaflow.db.enums import Command, ModelKind, SourceKind, State
+from hepaflow.db.errors import SetupError
+from hepaflow.db.queries import LIVE_FEATURES, has_boxes
+from hepaflow.db.rows import update_by_id
+from hepaflow.db.tables import stacks
+from hepaflow.orchestrator.intake.request import Request
+from hepaflow.orchestrator.intake.sources import Source, remembered
+from hepaflow.orchestrator.progress import say
+from hepaflow.orchestrator.report import write_report
+from hepaflow.orchestrator.runs import nights
+from hepaflow.orchestrator.runs.config import latest_method, method_of, orders_of, request_of
+from hepaflow.orchestrator.datasets.extraction import choose_recipe
+from hepaflow.orchestrator.runs.pipeline import Pipeline, begin_run, conducted
+from hepaflow.orchestrator.runs.summary import summarise
+from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.workspace import open_site
+from hepaflow.workers.errors import InputError
+from hepaflow.workers.radiomics.recipe import Recipe
+
+
+class Training(Enum):
+    NONE = auto()
+    FIRST = auto()
+    """Only what has no champion."""
+    CHALLENGERS = auto()
+
+
+def run(settings: Settings, request: Request) -> None:
+    site = open_site(settings, create=True)
+    with site.engine.connect() as connection:
+        recipe = choose_recipe(connection, settings.params, settings.engine)
+    if recipe.method is None and not settings.broker_url:
+        from hepaflow.workers.radiomics.reference import check_installed
+
+        check_installed()
+    with conducted(settings, site, begin_run(site, Command.RUN, orders_of(settings, request, recipe))) as pipeline:
+        try:
+            pipeline.dispatcher.with_retry(partial(_run, pipeline, request, recipe))
+        except KeyboardInterrupt:
+            if settings.broker_url:
+                say("\nA scheduler carries this run on. `hepaflow jobs cancel --all` stops it.")
+            raise
+
+
+def nightly(settings: Settings, allow_missing: bool) -> None:
+    site, orders = open_site(settings), {"allow_missing": allow_missing}
+    with conducted(settings, site, begin_run(site, Command.NIGHTLY, orders)) as pipeline:
+        pipeline.dispatcher.with_retry(partial(_night, pipeline, allow_missing))
+
+
+def carry_on(settings: Settings, run_id: int) -> None:
+    """What a scheduler does with a run that has no process."""
+    site = open_site(settings)
+    if run := runs.adopt(site.engine, run_id, nodes.own_name("run")):
+        with conducted(settings, site, run_id) as pipeline:
+            pipeline.dispatcher.with_retry(partial(_carry_on, pipeline, run))
+
+
+def _carry_on(pipeline: Pipeline, run: Any) -> None:
+    if run.command == Command.NIGHTLY:
+        return _night(pipeline, run.orders["allow_missing"])
+    if run.command == Command.REVIEW:
+        return _after_review(pipeline, run.orders["retrain"])
+    with pipeline.site.engine.connect() as connection:
+        settings, recipe = latest_method(connection, pipeline.settings, own_first=False)
+    settings = settings.with_values({"models": run.orders["models"]})
+    return _run(replace(pipeline, settings=settings), request_of(run), recipe)
+
+
+def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
+    pipeline.take(request, recipe)
+    only, notes = pipeline.extract(request, recipe), []
+    if only is not None:
+        notes.append("Another run is still at a larger backlog, so training is left to it.")
+    skipped = _learn(pipeline, kinds := pipeline.kinds(), Training.FIRST if only is None else Training.NONE, only)
+    _conclude(pipeline, notes + _passed_over(pipeline, kinds) + [text for text, _ in skipped])
+    with pipeline.site.engine.begin() as connection:
+        if not _gave_something(connection, request.source):
+            hint = " Check the filters too." if request.queries else ""
+            if not hint and request.source.kind is SourceKind.ARCHIVE:
+                hint = " A folder must hold DICOM files; images that are converted need a manifest."
+            raise SetupError(f"Nothing in the source was usable. `hepaflow export problems` (or files) says why.{hint}")
+        for earlier in runs.orphans(connection, Command.RUN):
+            if request_of(earlier).source == request.source:
+                runs.end(connection, earlier.id, State.DONE, "")
+
+
+def _night(pipeline: Pipeline, allow_missing: bool) -> None:
+    with pipeline.site.engine.begin() as connection:
+        settings, recipe = latest_method(connection, pipeline.settings, own_first=True)
+        orders = {"allow_missing": allow_missing, "method": method_of(settings)}
+        update_by_id(connection, tables.runs, {pipeline.dispatcher.run_id: {"orders": orders}})
+    pipeline = replace(pipeline, settings=settings)
+    pipeline.site.store.remove_abandoned()
+    request, notes = nights.request_for(pipeline.site, allow_missing)
+    if not request.given:
+        raise SetupError("The workspace remembers no source. Give it one with `hepaflow run`.")
+    pipeline.take(request, recipe)
+    pipeline.extract(request, recipe)
+    skipped = _learn(pipeline, kinds := pipeline.kinds(), Training.CHALLENGERS)
+    summary = _conclude(pipeline, notes + _passed_over(pipeline, kinds) + [text for text, _ in skipped])
+    with pipeline.site.engine.begin() as connection:
+        faults = [text for text, code in skipped if code != "too-few-patients"]
+        for earlier in runs.orphans(connection, Command.NIGHTLY):
+            if earlier.id < pipeline.dispatcher.run_id:
+                runs.end(connection, earlier.id, State.CANCELLED, "It was interrupted, and a later night did its work.")
+        faults += nights.failures(connection, pipeline.dispatcher.started_at)
+        runs.end(
+            connection,
+            pipeline.dispatcher.run_id,
+            State.FAILED if faults else State.DONE,
+            "\n".join([*faults, summary]),
+        )
+    if faults:
+        raise SetupError(f"The night failed. {' '.join(faults)}")
+
+
+def _after_review(pipeline: Pipeline, retrain: bool) -> None:
+    """The LSR is retrained at once. A network's training is long, and waits for the night."""
+    with pipeline.site.engine.connect() as connection:
+        settings, recipe = latest_method(connection, pipeline.settings, own_first=True)
+        if settings.models is None and (last := runs.latest(connection, Command.RUN)):
+            settings = settings.with_values({"models": last.orders["models"]})
+        request = Request(remembered(connection, *SourceKind), {}, allow_missing=False, given_at=0)
+    pipeline = replace(pipeline, settings=settings)
+    pipeline.take(request, recipe, rescan=False)
+    pipeline.extract(request, recipe)
+    kinds, training = pipeline.kinds(), Training.CHALLENGERS if retrain else Training.FIRST
+    skipped = _learn(pipeline, [kind for kind in kinds if kind is ModelKind.LSR], training)
+    skipped += _learn(pipeline, [kind for kind in kinds if kind is not ModelKind.LSR], Training.NONE)
+    _conclude(pipeline, [text for text, _ in skipped])
+
+
+def _learn(
+    pipeline: Pipeline, kinds: list[ModelKind], training: Training, only: set[int] | None = None
+) -> list[tuple[str, str]]:
+    """Returns a note and a code for each step that had to be skipped. A champion predicts even if training was."""
+    skipped = {}
+    for kind in kinds:
+        train = partial(pipeline.train, kind, challenge=training is Training.CHALLENGERS)
+        predict = partial(pipeline.predict, kind, only)
+        for step in (predict,) if training is Training.NONE else (train, predict):
+            try:
+                step()
+            except InputError as error:
+                skipped[f"Skipped the {kind} model. {error}"] = error.code
+    return list(skipped.items())
+
+
+def _passed_over(pipeline: Pipeline, kinds: list[ModelKind]) -> list[str]:
+    return [
+        f"The {kind} was neither trained nor applied, since no GPU is present. Name it in `models` to use the CPU."
+        for kind in sorted(pipeline.in_use() - set(kinds) if pipeline.settings.models is None else ())
+    ]
+
+
+def _conclude(pipeline: Pipeline, notes: list[str]) -> str:
+    cohort = pipeline.review()
+    summary = summarise(pipeline, cohort, notes)
+    say(f"Report: {write_report(pipeline.site, cohort, pipeline.settings.report_file)}")
+    return summary
+
+
+def _gave_something(connection: Connection, given: Source) -> bool:
+    """A manifest must give features. An archive must give a stack, since its masks may be yet to come."""
+    if given.kind is SourceKind.BOXES:
+        return has_boxes(connection)
+    ids = [source.id for source in remembered(connection, given.kind) if source.holds(given)]
+    query = select(stacks.c.id).where(stacks.c.source_id.in_(ids), ~stacks.c.missing).limit(1)
+    found = connection.scalar(query.select_from(LIVE_FEATURES) if given.kind is SourceKind.MANIFEST else query)
+    return found is not None

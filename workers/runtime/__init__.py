@@ -1,0 +1,1 @@
+"""The Celery app, the worker, and its watchdog."""

@@ -1,0 +1,65 @@
+"""A detector's findings in a few studies."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+
+from hepaflow.db.arrays import get_array
+from hepaflow.db.installation import Installation
+from hepaflow.db.jobs import Job, ResultWriter
+from hepaflow.db.rows import insert_new
+from hepaflow.db.store import ArtifactStore
+from hepaflow.db.tables import findings, studies
+from hepaflow.workers.imaging.geometry import Array, Grid
+from hepaflow.workers.learning.detection import share_of
+from hepaflow.workers.learning.model import DetectorModel
+from hepaflow.workers.tasks.flags import NEW_SCANNER, on_new_scanners
+from hepaflow.workers.vision.catalogue import PRESETS
+from hepaflow.workers.vision.detector import build, detect, for_inference
+
+
+def run(site: Installation, job: Job) -> ResultWriter:
+    model, network = loaded(site.store, job.payload["artifact"])
+    threshold = model.assessment.get("threshold")
+    study_ids = [study_id for study_id, _, _ in job.payload["studies"]]
+    strangers = on_new_scanners(site, job.payload["model"], studies, study_ids)
+    rows = []
+    for study_id, inputs, study in job.payload["studies"]:
+        start, stop = study["region"]
+        pixels = get_array(site.store, study["artifact"])[start:stop]
+        found = detect(network, pixels, PRESETS[model.design["preset"]].magnification)
+        share = share_of(found)
+        rows.append(
+            {
+                "study_id": study_id,
+                "model_id": job.payload["model"],
+                "inputs": inputs,
+                "share": share,
+                "call": None if threshold is None else share >= threshold,
+                "flags": NEW_SCANNER if study_id in strangers else "",
+                "detections": [_placed(study, z, each) for z, own in enumerate(found, start) for each in own],
+            }
+        )
+    return lambda connection: insert_new(connection, findings, rows)
+
+
+@lru_cache(maxsize=2)
+def loaded(store: ArtifactStore, artifact: str) -> tuple[DetectorModel, Any]:
+    """Kept on the device between jobs."""
+    model = DetectorModel.from_bytes(store.get(artifact))
+    network = build(PRESETS[model.design["preset"]], model.anchors)
+    network.load_state_dict(safetensors.torch.load(store.get(model.weights)))
+    return model, for_inference(network)
+
+
+def _placed(study: dict[str, Any], z: int, detection: Array) -> list[float | None]:
+    """The slice, the confidence, the box in the uncropped slice's pixels, and its two corners in the patient."""
+    first, top, left = study["corner"]
+    box = detection[:4].astype(float) + np.tile((left, top), 2)
+    corners = [None] * 6
+    if study["grid"]:
+        indices = [(first + z, y - 0.5, x - 0.5) for x, y in box.reshape(2, 2)]
+        corners = Grid.from_json(study["grid"]).points(indices).round(2).ravel().tolist()
+    return [first + z, float(detection[4]), *box.round(2).tolist(), *corners]

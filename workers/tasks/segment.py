@@ -1,0 +1,16 @@
+"""Automatic masks for one study."""
+
+from hepaflow.db.errors import NodeError
+from hepaflow.db.installation import Installation
+from hepaflow.db.jobs import Job, ResultWriter
+from hepaflow.workers.imaging.segmenter import segment
+from hepaflow.workers.tasks.inputs import open_stack, stored_region, stored_stack
+
+
+def run(site: Installation, job: Job) -> ResultWriter:
+    # The command comes from this node's own settings, so that writing to the database runs no program.
+    if not site.segmenter:
+        raise NodeError("This node has no `segmenter` setting. Give it to every CPU worker.")
+    volume = open_stack(site, stored_stack(site, job.payload["stack"]))
+    found = [stored_region(site, outline) for outline in segment(volume, site.segmenter, site.segmenter_seconds)]
+    return lambda _: {"lesions": found}

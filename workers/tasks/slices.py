@@ -1,0 +1,40 @@
+"""The detector's input for one study, made on a CPU worker so that no GPU waits on DICOM."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from hepaflow.db.arrays import put_array
+from hepaflow.db.installation import Installation
+from hepaflow.db.jobs import Job, ResultWriter
+from hepaflow.db.paths import disk_name
+from hepaflow.workers.imaging.boxes import boxes_of
+from hepaflow.workers.imaging.segments import unpacked
+from hepaflow.workers.imaging.slices import slices_from, slices_of
+from hepaflow.workers.tasks.inputs import open_stack, stored_stack
+
+
+def run(site: Installation, job: Job) -> ResultWriter:
+    marks, grid = job.payload["marks"], None
+    boxes = {int(z): own for z, own in marks["slices"].items()}
+    if job.payload["stack"]:
+        volume = open_stack(site, stored_stack(site, job.payload["stack"]))
+        for artifact in marks["regions"]:
+            for z, own in boxes_of(unpacked(site.store.get(artifact)).on(volume.grid)).items():
+                boxes[z] = boxes.get(z, []) + own
+        slices, grid = slices_of(volume, job.payload["window"], boxes), asdict(volume.grid)
+    else:
+        paths = [site.local(Path(disk_name(path))) for path, _ in job.payload["pictures"]]
+        paths[0].stat()  # A node that cannot see the pictures fails here, and so does not call them bad.
+        slices = slices_from(paths)
+    first, top, left = corner = [part.start for part in slices.box]
+    result = {
+        "artifact": put_array(site.store, slices.pixels),
+        "corner": corner,
+        "region": [slices.region.start - first, slices.region.stop - first],
+        "boxes": {
+            z - first: [[a - left, b - top, c - left, d - top] for a, b, c, d in own] for z, own in boxes.items()
+        },
+        "grid": grid,
+        "doubtful": [z - first for z in marks.get("doubtful", ())],
+    }
+    return lambda _: result
