@@ -1,5 +1,6 @@
 """Every change of a model's standing, each stored as a decision. Callers hold the planners' lock."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ from hepaflow.db.errors import SetupError
 from hepaflow.db.queries import champions, eligible
 from hepaflow.db.tables import decisions, models
 
-LAST_DECISION = select(func.max(decisions.c.id)).where(decisions.c.model_id == models.c.id).scalar_subquery()
+# A retired model that is evaluated again, and fails, has a further decision. That one has figures.
+_RETIREMENT = (decisions.c.standing == ModelStatus.RETIRED) & decisions.c.figures["evidence"].as_string().is_(None)
 
 
 def version(connection: Connection, number: int) -> Row[Any]:
@@ -22,7 +24,7 @@ def version(connection: Connection, number: int) -> Row[Any]:
 
 def peers(model: Any, *standings: ModelStatus) -> Select[Any]:
     """The other versions that could serve in its place."""
-    same = models.select().filter_by(kind=model.kind, phases=model.phases, recipe_id=model.recipe_id)
+    same = models.select().filter_by(task=model.task, kind=model.kind, phases=model.phases, recipe_id=model.recipe_id)
     return same.where(models.c.id != model.id, models.c.standing.in_(standings))
 
 
@@ -52,53 +54,68 @@ class Decider:
         )
 
     def promote(self, number: int, force: bool) -> None:
+        """The caller has measured the model on today's validation patients."""
         model = self._usable(number)
         if model.standing == ModelStatus.CHAMPION:
             raise SetupError(f"Version {number} is a champion already.")
-        if model.standing in (ModelStatus.DECLINED, ModelStatus.WITHDRAWN, ModelStatus.CHALLENGER) and not force:
-            raise SetupError(
-                f"Version {number} is {model.standing}. {model.decision or ''} --force promotes it anyway."
-            )
-        self.decide(
-            model, ModelStatus.CHAMPION, "Approved." if model.standing == ModelStatus.AWAITING else "Promoted by hand."
-        )
+        if model.unsound:
+            raise SetupError(f"Version {number} cannot serve, because it {model.unsound}.")
+        if not force and model.standing in (ModelStatus.DECLINED, ModelStatus.WITHDRAWN, ModelStatus.CHALLENGER):
+            why = model.decision or ""
+            raise SetupError(f"Version {number} is {model.standing}. {why} --force promotes it anyway.")
+        if not (force or model.validated) and (champion := self._champion(model)) and champion.validated:
+            raise SetupError(f"Version {champion.id} is validated, and {number} is not. --force promotes it anyway.")
+        reason = "Approved." if model.standing == ModelStatus.AWAITING else "Promoted by hand."
+        self.decide(model, ModelStatus.CHAMPION, reason)
 
-    def roll_back(self, number: int | None, seen_as: ModelStatus | None = None) -> list[int]:
-        """From a champion to the one before it, or to a retired version. Returns the versions that serve again.
-
-        With no `number`, from all the champions of the latest promotion.
-        """
-        if number and seen_as not in (None, version(self.connection, number).standing):
+    def roll_back(self, number: int, seen_as: ModelStatus | None = None) -> None:
+        """Withdraw a champion, or go back to a retired version."""
+        model = self._usable(number)
+        if seen_as not in (None, model.standing):
             raise SetupError(f"Version {number} is no longer {seen_as}. Look at the models again.")
-        if number is None:
-            steps = self._latest_promotions()
-        elif (model := self._usable(number)).standing == ModelStatus.RETIRED:
-            steps = [(self.connection.execute(peers(model, ModelStatus.CHAMPION)).one(), model)]
-        elif model.standing == ModelStatus.CHAMPION and (earlier := self._predecessor(model)):
-            steps = [(model, earlier)]
+        if model.standing == ModelStatus.CHAMPION:
+            self._withdraw(model, self._predecessor(model))
+        elif model.standing == ModelStatus.RETIRED and (champion := self._champion(model)):
+            self._withdraw(champion, model)
         else:
-            steps = []
-        if not steps:
-            raise SetupError("There is no earlier champion to go back to. See `hepaflow models list`.")
-        for champion, earlier in steps:
-            self.decide(champion, ModelStatus.WITHDRAWN, f"Rolled back to version {earlier.id}.")
+            raise SetupError(f"Version {number} is {model.standing}, so there is nothing to roll back.")
+
+    def roll_back_latest(self, what_serves: Callable[[], object]) -> None:
+        """Undo the latest promotions, a run's at a time, until `what_serves` gives another answer."""
+        before = what_serves()
+        while what_serves() == before:
+            promotions = [(self._promotion(model), model) for model in champions(self.connection)]
+            last_run = max(promotions, key=lambda pair: pair[0].id)[0].run_id if promotions else None
+            undone = [(model, self._predecessor(model)) for made, model in promotions if made.run_id == last_run]
+            if len(undone) == len(promotions) and not any(earlier for _, earlier in undone):
+                remedy = "`hepaflow models rollback VERSION` withdraws a champion all the same."
+                raise SetupError(f"There is no earlier champion to go back to. {remedy}")
+            for champion, earlier in undone:
+                self._withdraw(champion, earlier)
+
+    def _withdraw(self, champion: Row[Any], earlier: Row[Any] | None) -> None:
+        self.decide(champion, ModelStatus.WITHDRAWN, f"Rolled back{f' to version {earlier.id}' if earlier else ''}.")
+        if earlier:
             self.decide(earlier, ModelStatus.CHAMPION, f"Restored in place of version {champion.id}.")
-        return [earlier.id for _, earlier in steps]
 
     def _usable(self, number: int) -> Row[Any]:
         model = version(self.connection, number)
-        if self.connection.execute(eligible(self.connection).where(models.c.id == number)).first() is None:
-            raise SetupError(f"Version {number} needs features of other settings. Run with its --params first.")
+        if self.connection.execute(eligible(self.connection, id=number)).first() is None:
+            raise SetupError(f"Version {number} needs other settings. Run with its --params and its target first.")
         return model
 
-    def _predecessor(self, model: Any) -> Row[Any] | None:
-        return self.connection.execute(
-            peers(model, ModelStatus.RETIRED).order_by(LAST_DECISION.desc()).limit(1)
-        ).first()
+    def _champion(self, model: Row[Any]) -> Row[Any] | None:
+        return self.connection.execute(peers(model, ModelStatus.CHAMPION)).first()
 
-    def _latest_promotions(self) -> list[tuple[Any, Any]]:
-        steps = [(model, earlier) for model in champions(self.connection) if (earlier := self._predecessor(model))]
-        # A champion took its place in the run that retired its predecessor.
-        retirements = [last_decision(self.connection, earlier.id) for _, earlier in steps]
-        runs = [(decision and decision.run_id) or 0 for decision in retirements]
-        return [step for step, run_id in zip(steps, runs, strict=True) if run_id == max(runs)]
+    def _predecessor(self, model: Row[Any]) -> Row[Any] | None:
+        retired = select(func.max(decisions.c.id)).where(decisions.c.model_id == models.c.id, _RETIREMENT)
+        query = peers(model, ModelStatus.RETIRED).order_by(retired.scalar_subquery().desc())
+        return self.connection.execute(query.limit(1)).first()
+
+    def _promotion(self, champion: Row[Any]) -> Row[Any]:
+        """The decision that retired its predecessor or, if it has none, the one that first made it a champion."""
+        if earlier := self._predecessor(champion):
+            query = decisions.select().filter_by(model_id=earlier.id).where(_RETIREMENT).order_by(decisions.c.id.desc())
+        else:
+            query = decisions.select().filter_by(model_id=champion.id, standing=ModelStatus.CHAMPION).order_by("id")
+        return self.connection.execute(query.limit(1)).one()

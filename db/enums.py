@@ -27,15 +27,11 @@ USED = "used"
 """The outcome of a file that is part of a stack or gives a lesion. Any other outcome is why a file is left out."""
 
 
-class Task(StrEnum):
-    HCC = "hcc"
-    BDTT = "bdtt"
+class Level(StrEnum):
+    """What a target asks about."""
 
-
-class ModelKind(StrEnum):
-    LSR = "lsr"
-    CNN = "cnn"
-    DETECTOR = "detector"
+    LESION = "lesion"
+    STUDY = "study"
 
 
 class Split(StrEnum):
@@ -67,12 +63,10 @@ class Command(StrEnum):
 
 
 class Topic(StrEnum):
-    """What a person can correct."""
+    """What a person can correct, besides the targets' labels."""
 
     PHASE = "phase"
     MASK = "mask"
-    DIAGNOSIS = "diagnosis"
-    BDTT = "bdtt"
 
 
 class MaskVerdict(StrEnum):

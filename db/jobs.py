@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sqlalchemy import (
     ColumnElement,
@@ -41,30 +41,33 @@ _HELD = 1e18
 
 OPEN = jobs.c.state.in_([State.QUEUED, State.RUNNING])
 
-ResultWriter = Callable[[Connection], Any]
+Payload = TypeVar("Payload")
+Result = TypeVar("Result")
+
+ResultWriter = Callable[[Connection], Result]
 """Writes a job's result inside the transaction that ends the job. What it returns is kept on the job."""
 
 
-class Plan(NamedTuple):
+class Plan(NamedTuple, Generic[Payload]):
     """`key` is a digest of the kind, the inputs' content, the settings and the method's version."""
 
     key: str
-    payload: Any
+    payload: Payload
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[Payload]):
     """One attempt at a job."""
 
     id: int
     kind: str
-    payload: Any
+    payload: Payload
     attempt: int
     faults: int
 
 
 def plan(
-    connection: Connection, kind: str, queue: str, plans: Sequence[Plan], since: float, insist: bool = False
+    connection: Connection, kind: str, queue: str, plans: Sequence[Plan[Any]], since: float, insist: bool = False
 ) -> list[int]:
     """Queue those jobs that do not exist or are worth another try. Returns the ids of all, in order.
 
@@ -205,7 +208,7 @@ _CURRENT = jobs.update().where(_attempt(bindparam("job"), bindparam("attempt")))
 _END = _CURRENT.values(finished_at=Now())
 
 
-def claim(engine: Engine, job_id: int, worker: str, methods: int) -> Job | None:
+def claim(engine: Engine, job_id: int, worker: str, methods: int) -> Job[Any] | None:
     """None if the job is not waiting, as when its message came twice, or if the database has other versions.
 
     It waits for the disk. If a crash of the database undid it, two attempts would have one number.
@@ -222,7 +225,7 @@ def renew(connection: Connection, worker: str, ids: Collection[int]) -> set[tupl
     return {(row.id, row.attempts) for row in connection.execute(own.add_columns(jobs.c.attempts))}
 
 
-def report(engine: Engine, job: Job, progress: Any) -> bool:
+def report(engine: Engine, job: Job[Any], progress: Any) -> bool:
     """Show how far a long job is. False if the attempt was given up on."""
     with engine.begin() as connection:
         return bool(connection.execute(_CURRENT, {"job": job.id, "attempt": job.attempt, "result": progress}).rowcount)
@@ -235,13 +238,13 @@ def any_waiting(engine: Engine, kinds: Collection[str], seconds: float) -> bool:
         return connection.scalar(select(jobs.c.id).where(*waiting, jobs.c.kind.in_(kinds)).limit(1)) is not None
 
 
-def give_way(engine: Engine, job: Job) -> None:
+def give_way(engine: Engine, job: Job[Any]) -> None:
     """Let every job that is waiting pass."""
     with engine.begin() as connection:
         _put_back(connection, _attempt(job.id, job.attempt), priority=LAST)
 
 
-def hand_back(engine: Engine, job: Job, reason: str) -> None:
+def hand_back(engine: Engine, job: Job[Any], reason: str) -> None:
     """Without blame, since the fault is the node's or the database's.
 
     Other jobs go first for a while. Its length is left to chance, or the same node might be next every time.
@@ -250,12 +253,12 @@ def hand_back(engine: Engine, job: Job, reason: str) -> None:
         _put_back(connection, _attempt(job.id, job.attempt), reason=reason, not_before=Now() + random.uniform(1, 12))
 
 
-def _end(connection: Connection, job: Job, state: State, reason: str | None = None) -> bool:
+def _end(connection: Connection, job: Job[Any], state: State, reason: str | None = None) -> bool:
     ending = {"job": job.id, "attempt": job.attempt, "state": state, "reason": reason}
     return bool(connection.execute(_END, ending).rowcount)
 
 
-def finish(engine: Engine, job: Job, store: ResultWriter) -> bool:
+def finish(engine: Engine, job: Job[Any], store: ResultWriter[Any]) -> bool:
     """Store the result and end the job together. False, and nothing stored, if the attempt was given up on."""
     with engine.begin() as connection:
         if not _end(connection, job, State.DONE):
@@ -265,13 +268,13 @@ def finish(engine: Engine, job: Job, store: ResultWriter) -> bool:
     return True
 
 
-def reject(engine: Engine, job: Job, cause: Cause) -> None:
+def reject(engine: Engine, job: Job[Any], cause: Cause) -> None:
     with engine.begin() as connection:
         if _end(connection, job, State.REJECTED, cause.code):
             _record(connection, [(job.id, job.kind)], cause.code, cause.reason, cause.remedy)
 
 
-def fail(engine: Engine, job: Job, reason: str) -> None:
+def fail(engine: Engine, job: Job[Any], reason: str) -> None:
     """Retry a fault that may pass, after 2 and then 8 seconds."""
     with engine.begin() as connection:
         if job.faults + 1 < MOST_FAULTS:

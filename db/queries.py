@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, func, select
 
-from hepaflow.db.enums import MaskVerdict, ModelKind, ModelStatus, SourceKind
+from hepaflow.db.enums import MaskVerdict, ModelStatus, SourceKind
 from hepaflow.db.rows import setting
 from hepaflow.db.tables import (
     features,
@@ -13,6 +13,7 @@ from hepaflow.db.tables import (
     models,
     outlines,
     patients,
+    predictions,
     problems,
     sources,
     stacks,
@@ -54,24 +55,24 @@ def has_boxes(connection: Connection) -> bool:
     return connection.scalar(select(markings.c.id).where(~markings.c.missing).limit(1)) is not None
 
 
-def eligible(connection: Connection, *kinds: ModelKind) -> Select[Any]:
-    """The models for the workspace's recipe, and the detectors, which have none. With no `kinds`, of all."""
+def eligible(connection: Connection, *statuses: ModelStatus, **columns: object) -> Select[Any]:
+    """The models for the workspace's targets and its recipe, or for no recipe. With no `statuses`, of any."""
     recipe = (models.c.recipe_id == setting(connection, "recipe")) | models.c.recipe_id.is_(None)
-    return models.select().where(recipe, models.c.kind.in_(kinds or list(ModelKind)))
+    target = models.c.task.not_in(setting(connection, "removed targets") or [])
+    return models.select().filter_by(**columns).where(recipe, target, models.c.standing.in_(statuses or [*ModelStatus]))
 
 
-def champions(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
-    """The best of each kind comes first."""
-    query = eligible(connection, *kinds).where(models.c.standing == ModelStatus.CHAMPION)
-    return list(connection.execute(query.order_by(models.c.kind.desc(), models.c.cv_auc.desc(), models.c.phases)))
+def champions(connection: Connection, **columns: object) -> list[Row[Any]]:
+    """Within a kind the best comes first: one validated here, then one validated where it was trained, then by AUC."""
+
+    def rank(model: Row[Any]) -> tuple[Any, ...]:
+        return model.kind, model.validated, model.provenance.get("validated", False), model.cv_auc or 0
+
+    found = connection.execute(eligible(connection, ModelStatus.CHAMPION, **columns).order_by(models.c.phases))
+    return sorted(found, key=rank, reverse=True)
 
 
-def imported(connection: Connection, *kinds: ModelKind) -> list[Row[Any]]:
-    """Those that predict beside the champions."""
-    query = eligible(connection, *kinds).where(models.c.standing == ModelStatus.IMPORTED)
-    return list(connection.execute(query.order_by(models.c.id)))
-
-
-def applied_kinds(connection: Connection, *kinds: ModelKind) -> set[ModelKind]:
-    """Those that have a model to predict with."""
-    return {ModelKind(model.kind) for model in champions(connection, *kinds) + imported(connection, *kinds)}
+def served_counts(connection: Connection) -> dict[int, int]:
+    """For each model that serves, how many lesions or studies it scores."""
+    query = select(predictions.c.model_id, func.count()).where(predictions.c.current)
+    return dict(connection.execute(query.group_by(predictions.c.model_id)).all())

@@ -11,14 +11,14 @@ from hepaflow.db.rows import digest, update_by_id
 from hepaflow.db.tables import lesions, outlines, reviews
 
 
-def in_force(connection: Connection, topic: Topic) -> dict[str, str]:
+def in_force(connection: Connection, topic: str) -> dict[str, str]:
     """The latest value for each key, without those that were taken back."""
     query = select(reviews.c.key, reviews.c.value).where(reviews.c.topic == topic).order_by(reviews.c.id)
     return {key: value for key, value in dict(connection.execute(query).all()).items() if value is not None}
 
 
-def answers(connection: Connection, topic: Topic) -> dict[int, bool | None]:
-    """The corrected labels, by lesion for a diagnosis and by study for a thrombus. None withdraws the sheet's."""
+def answers(connection: Connection, topic: str) -> dict[int, bool | None]:
+    """The corrected labels, by lesion or by study, as the target's level is. None withdraws the sheet's."""
     found = in_force(connection, topic).items()
     return {int(key): None if value == Answer.UNKNOWN else value == Answer.YES for key, value in found}
 
@@ -28,7 +28,7 @@ class Reviewer:
     connection: Connection
     who: str
 
-    def note(self, topic: Topic, key: object, value: str | None, subject: str, study_id: int | None = None) -> None:
+    def note(self, topic: str, key: object, value: str | None, subject: str, study_id: int | None = None) -> None:
         """With no `value`, the earlier correction is taken back."""
         row = {"topic": topic, "key": str(key), "value": value, "subject": subject, "study_id": study_id}
         self.connection.execute(reviews.insert().values(**row, who=self.who, made_at=Now()))

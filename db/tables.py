@@ -274,13 +274,36 @@ features = Table(
 # `key` is a digest of the crop, the backbone's weights and the window. `vectors` is (7, width) little-endian halves.
 embeddings = Table("embeddings", metadata, Column("key", Text, primary_key=True), _needed("vectors", LargeBinary))
 
-# A model's id is its version. `artifact` names its file in the store. `settings` says how its inputs are prepared.
-# `figures` has what else its folds have measured. `corrected` counts its training labels that have changed since.
+# `key` is a digest of all that decides what a training learns.
+training_sets = Table("training_sets", metadata, _id(), _needed("key", Text, unique=True))
+
+# `group` and `content` are digests of the patient's id and of the images. `inputs` is what the job reads in each phase.
+training_samples = Table(
+    "training_samples",
+    metadata,
+    _link("training_set_id", "training_sets", primary_key=True),
+    Column("sample_id", Id, primary_key=True),
+    _needed("position", Integer),
+    _link("study_id", "studies"),
+    _link("lesion_id", "lesions", nullable=True),
+    _needed("group", BigInteger),
+    Column("label", Boolean),
+    _needed("content", Text),
+    _needed("inputs", JSON),
+    Column("out_of_fold", Double),
+)
+
+# A model's id is its version, and `task` names its target. An imported one has no job and no training set.
+# `artifact` names its file in the store. `settings` says how its inputs are prepared. `figures` are from its folds.
+# `validated`, `validation_auc` and `unsound` (why it may not serve) are today's. `last_auc` is the last one measured.
+# `changed` counts its training samples that are no longer as it learned them, and `corrected` those with another label.
 models = Table(
     "models",
     metadata,
     _id(),
-    _link("job_id", "jobs", unique=True),
+    _link("job_id", "jobs", nullable=True, unique=True),
+    _link("training_set_id", "training_sets", nullable=True),
+    _needed("made_at", Double),
     _needed("task", Text),
     _needed("kind", Text),
     _needed("phases", Text),
@@ -296,7 +319,10 @@ models = Table(
     Column("decision", Text),
     _needed("provenance", JSON, server_default="{}"),
     Column("validation_auc", Double),
+    Column("last_auc", Double),
+    Column("unsound", Text),
     _needed("corrected", Integer, server_default="0"),
+    _needed("changed", Integer, server_default="0"),
 )
 
 # How a model came by a standing. With no `who`, the promotion rule decided, on those `figures`.
@@ -313,17 +339,21 @@ decisions = Table(
     _needed("figures", JSON),
 )
 
-# `inputs` lists the extraction jobs of the outlines that it was made from. `current` is for a champion's, on today's.
+# The score of a lesion, or of a study if `lesion_id` is null. `sample_id` is the one or the other. `inputs` names what
+# it was made from. A `current` one is from the model that serves, on today's inputs. `boxes` are a detector's.
 predictions = Table(
     "predictions",
     metadata,
-    _link("lesion_id", "lesions", primary_key=True),
     _link("model_id", "models", primary_key=True),
+    Column("sample_id", Id, primary_key=True),
     Column("inputs", Text, primary_key=True),
-    _needed("probability", Double),
-    _needed("call", Boolean),
+    _link("study_id", "studies", index=True),
+    _link("lesion_id", "lesions", nullable=True),
+    _needed("score", Double),
+    Column("call", Boolean),
     _needed("current", Boolean, default=False),
     _needed("flags", Text, server_default=""),
+    Column("boxes", JSON(none_as_null=True)),
     Index(None, "current", "model_id"),
 )
 
@@ -338,20 +368,6 @@ markings = Table(
     _needed("marks", JSON),
     _needed("has_ducts", Boolean),
     _missing(),
-)
-
-# A detector's reading of a study. `share` is that of its slices with a duct. `inputs` is a digest of its images.
-findings = Table(
-    "findings",
-    metadata,
-    _link("study_id", "studies", primary_key=True),
-    _link("model_id", "models", primary_key=True),
-    Column("inputs", Text, primary_key=True),
-    _needed("share", Double),
-    Column("call", Boolean),
-    _needed("current", Boolean, default=False),
-    _needed("detections", JSON),
-    _needed("flags", Text, server_default=""),
 )
 
 # Each step replaces the problems in its own `scope`. `subject` uses our ids only; `file` may name a patient.

@@ -8,7 +8,7 @@ import shlex
 import tomllib
 from datetime import time
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_type_hints
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -19,15 +19,15 @@ from pydantic import (
     PositiveInt,
     TypeAdapter,
     ValidationError,
+    create_model,
     field_validator,
-    model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 from pydantic_settings.sources import InitSettingsSource
 
-from hepaflow.db.enums import ModelKind
 from hepaflow.db.errors import SetupError
-from hepaflow.workers.vision.catalogue import BACKBONES
+from hepaflow.orchestrator.kinds import KINDS, model_kind
+from hepaflow.orchestrator.targets import Target, targets_of
 
 DEFAULT_WORKSPACE = Path("hepaflow-workspace")
 PRIVATE_BROKER = "passwords/broker-url"
@@ -49,35 +49,6 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 LIVER_WINDOW = -50.0, 250.0
 
 
-class DetectorSettings(BaseModel, extra="forbid", allow_inf_nan=False):
-    preset: Literal["paper", "cpu"] | None = None
-    recipe: Literal["paper", "later", "quick"] | None = None
-    start: Literal["imagenet", "coco"] = "imagenet"
-    epochs: PositiveInt | None = None
-    folds: Literal[0, 2, 3, 4] = 4
-    window: Window = LIVER_WINDOW
-    picture_window: Window | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.preset, self.start) == ("cpu", "coco"):
-            raise ValueError("COCO's weights fit the paper's preset only")
-        return self
-
-
-class CNNSettings(BaseModel, extra="forbid", allow_inf_nan=False):
-    backbone: str = "resnet50"
-    window: Window = LIVER_WINDOW
-    epochs: PositiveInt = 500
-    folds: Annotated[int, Field(ge=1, le=5)] | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.backbone not in BACKBONES:
-            raise ValueError(f"the backbone must be one of {', '.join(BACKBONES)}")
-        return self
-
-
 class PacsSettings(BaseModel, extra="forbid", allow_inf_nan=False):
     """What is not set is as in `workers.pacs.peer.Access`."""
 
@@ -92,6 +63,8 @@ class PacsSettings(BaseModel, extra="forbid", allow_inf_nan=False):
 
 
 class Settings(BaseSettings):
+    """`load_settings` adds a table for each kind of model."""
+
     model_config = SettingsConfigDict(env_prefix=_PREFIX, extra="forbid", env_ignore_empty=True)
 
     workspace: Path
@@ -107,9 +80,8 @@ class Settings(BaseSettings):
     label_window_days: NonNegativeInt = 90
     segmenter: Annotated[list[str], NoDecode] = []
     segmenter_seconds: PositiveFloat = 3600
-    models: Annotated[list[ModelKind] | None, NoDecode] = None
-    cnn: CNNSettings = CNNSettings()
-    detector: DetectorSettings = DetectorSettings()
+    models: Annotated[list[str] | None, NoDecode] = None
+    targets: dict[str, dict[str, Any]] = {}
     weights: Path | None = None
     sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
     require_approval: bool = False
@@ -169,8 +141,14 @@ class Settings(BaseSettings):
 
     def with_values(self, values: dict[str, Any]) -> "Settings":
         """From plain data, such as another node has stored."""
-        types = get_type_hints(Settings)
-        return self.model_copy(update={name: TypeAdapter(types[name]).validate_python(values[name]) for name in values})
+        fields: dict[str, Any] = type(self).model_fields
+        known = (name for name in values if name in fields)
+        return self.model_copy(update={n: TypeAdapter(fields[n].annotation).validate_python(values[n]) for n in known})
+
+    @property
+    def all_targets(self) -> list[Target]:
+        hcc, *others = targets_of(self.targets)
+        return [hcc.model_copy(update={"words": hcc.words | self.labels}), *others]
 
     def needed_broker(self, who: str) -> str:
         if not self.broker_url:
@@ -186,18 +164,30 @@ class Settings(BaseSettings):
         return self.slots or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
+_TABLES: dict[str, Any] = dict.fromkeys(KINDS, (dict[str, Any], {}))
+_WithKinds = create_model("Settings", __base__=Settings, **_TABLES)
+
+
 def load_settings(workspace: Path | None, **options: Any) -> Settings:
     """`options` that are None were not given."""
     for variable in os.environ:
-        if variable.startswith(_PREFIX) and variable.removeprefix(_PREFIX).lower() not in Settings.model_fields:
-            raise SetupError(f"{variable} is not a setting. The settings are: {', '.join(Settings.model_fields)}.")
+        if variable.startswith(_PREFIX) and variable.removeprefix(_PREFIX).lower() not in _WithKinds.model_fields:
+            raise SetupError(f"{variable} is not a setting. The settings are: {', '.join(_WithKinds.model_fields)}.")
     folder = (workspace or Path(os.environ.get(f"{_PREFIX}WORKSPACE") or DEFAULT_WORKSPACE)).absolute()
+    table: tuple[str, ...] = ()
     try:
-        settings = Settings(workspace=folder, **{name: value for name, value in options.items() if value is not None})
+        settings = _WithKinds(workspace=folder, **{name: value for name, value in options.items() if value is not None})
+        for name, fields in settings.targets.items():
+            table = "targets", name
+            for kind in (kind for each in targets_of({name: fields}) for kind in each.models or ()):
+                model_kind(kind)
+        for name in KINDS.keys() & settings.model_fields_set | set(settings.models or ()):
+            table = (name,)
+            model_kind(name).settings(settings)
     except ValidationError as error:
         # Without the values, which may hold a password.
         faults = (
-            f"{'.'.join(map(str, each['loc']))}: {each['msg']}".replace(_EXTRA, "not a setting")
+            f"{'.'.join(map(str, table + each['loc']))}: {each['msg']}".replace(_EXTRA, "not a setting")
             for each in error.errors()
         )
         raise SetupError(f"The settings are not valid. {'; '.join(faults)}.") from None

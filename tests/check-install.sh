@@ -17,6 +17,11 @@ else
     env/bin/pip install --quiet --no-compile "$(ls hepaflow-*.whl)$extras"
 fi
 
+# A user's own modules have names that ours also have.
+for name in db orchestrator workers; do echo "raise SystemExit('The wrong $name was imported.')" > "$name.py"; done
+export PYTHONPATH="$work"
+env/bin/python -c "import hepaflow; hepaflow.extract, hepaflow.LSRClassifier"
+
 # That takes the migrations, the kernels and the report's template, and the pages take theirs.
 env/bin/hepaflow demo --patients 40
 test "$(env/bin/hepaflow export predictions --workspace hepaflow-demo | grep -c ,lsr,)" = 40

@@ -7,7 +7,7 @@ import time
 
 from hepaflow.db import jobs
 from hepaflow.db.rows import set_setting
-from hepaflow.workers.tasks import QUEUES
+from hepaflow.workers.runtime.registry import Task
 
 COMMAND = sys.executable, "-m", "tests.odd_jobs"
 
@@ -39,8 +39,5 @@ def plan(engine, *payloads, queue="cpu"):
 if __name__ == "__main__":
     from hepaflow.orchestrator.cli import main
 
-    QUEUES["odd"], sys.modules["hepaflow.workers.tasks.odd"] = (
-        "gpu" if "gpu" in sys.argv else "cpu",
-        sys.modules[__name__],
-    )
+    Task("odd", "Doing odd jobs", "gpu" if "gpu" in sys.argv else "cpu", function=run)
     main()

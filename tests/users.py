@@ -22,7 +22,7 @@ COMMAND = str(Path(sys.executable).with_name("hepaflow"))
 class Hepaflow(contextlib.ExitStack):
     def __init__(self, workspace, **settings):
         super().__init__()
-        self.workspace = workspace
+        self.workspace, self.command = workspace, (COMMAND,)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("HEPAFLOW_")}
         self.set(workspace=workspace, night_at="never", **settings)
 
@@ -31,7 +31,7 @@ class Hepaflow(contextlib.ExitStack):
 
     def __call__(self, *arguments, ok=True, **settings):
         result = subprocess.run(
-            [COMMAND, *map(str, arguments)],
+            [*self.command, *map(str, arguments)],
             env=self.env | _variables(settings),
             capture_output=True,
             text=True,
@@ -41,10 +41,10 @@ class Hepaflow(contextlib.ExitStack):
         assert (result.returncode == 0) == ok, result.stderr
         return result
 
-    def start(self, *arguments, log=os.devnull, command=(COMMAND,), **settings):
+    def start(self, *arguments, log=os.devnull, command=None, **settings):
         with Path(log).open("w") as output:
             process = subprocess.Popen(
-                [*command, *map(str, arguments)],
+                [*(command or self.command), *map(str, arguments)],
                 env=self.env | _variables(settings),
                 stdout=output,
                 stderr=output,

@@ -2,8 +2,9 @@
 
 RADIOMICS = 1
 LEARNING = 1
-CROPS = 1
+"""Of the LSR, the folds and the comparisons."""
+CNN = 1
 DETECTOR = 1
 
-METHODS = RADIOMICS + LEARNING + CROPS + DETECTOR
+METHODS = RADIOMICS + LEARNING + CNN + DETECTOR
 """Goes up with any of them. All nodes must agree on it."""

@@ -8,10 +8,9 @@ from hepaflow.db.enums import State
 from hepaflow.db.errors import SetupError
 from hepaflow.orchestrator.cli.common import cli, database, workspace_option, write
 from hepaflow.orchestrator.progress import counted, say
-from hepaflow.workers.tasks import QUEUES
 
 ids_argument = click.argument("ids", nargs=-1, type=click.IntRange(1, 2**63 - 1))
-kind_option = click.option("--kind", type=click.Choice(list(QUEUES)), metavar="KIND", help="Such as extract.")
+kind_option = click.option("--kind", help="Such as extract.")
 
 
 @cli.group()
@@ -21,7 +20,10 @@ def jobs() -> None:
 
 def _among(ids: tuple[int, ...], **columns: str | None) -> list[Any]:
     from hepaflow.db.tables import jobs
+    from hepaflow.workers.runtime.registry import tasks
 
+    if columns["kind"] not in (None, *tasks()):
+        raise click.BadParameter(f"choose from {', '.join(tasks())}", param_hint="--kind")
     return [jobs.c[name] == value for name, value in columns.items() if value] + ([jobs.c.id.in_(ids)] if ids else [])
 
 

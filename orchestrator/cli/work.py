@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from hepaflow.db.enums import ModelKind
 from hepaflow.db.errors import SetupError
 from hepaflow.orchestrator.cli.common import (
     FILE,
@@ -24,22 +23,9 @@ from hepaflow.orchestrator.cli.common import (
 )
 
 EXPORTS = (
-    "predictions",
-    "features",
-    "problems",
-    "protocols",
-    "lesions",
-    "outlines",
-    "stacks",
-    "files",
-    "detections",
-    "models",
-    "decisions",
-    "training",
-    "reviews",
-    "jobs",
+    *("predictions", "features", "problems", "protocols", "lesions", "outlines", "stacks", "files", "detections"),
+    *("models", "decisions", "training", "reviews", "jobs"),
 )
-
 COMPARISONS = "selectors", "features", "phases", "wavelets", "networks", "volume"
 
 DAY = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
@@ -97,7 +83,7 @@ def run(
 
     chosen = settings(models=models, params=params, engine=engine, slots=slots)
     filters = {name: given.pop(name) for name in ("since", "until", "description", "accessions")}
-    request = Request.of(source_of(source, **filters), **given)
+    request = Request.of(source_of(source, **filters), chosen.all_targets, **given)
     if dry_run:
         print("\n".join(preview.preview(chosen, request)))
     else:
@@ -120,7 +106,7 @@ def nightly(allow_missing: bool, slots: int | None) -> None:
 @workspace_option
 def report(out: Path | None) -> None:
     """Write the report: one HTML file, with no patient identifiers."""
-    from hepaflow.orchestrator.datasets.cohort import load_cohort
+    from hepaflow.orchestrator.datasets.cohort import Cohort
     from hepaflow.orchestrator.export.outputs import check_output
     from hepaflow.orchestrator.report import write_report
     from hepaflow.orchestrator.workspace import open_site
@@ -129,7 +115,7 @@ def report(out: Path | None) -> None:
         check_output(out, (".html", ".htm"), ())
     site = open_site(chosen := settings())
     with site.engine.connect() as connection:
-        cohort = load_cohort(connection)
+        cohort = Cohort(connection)
     print(write_report(site, cohort, out or chosen.report_file))
 
 
@@ -168,13 +154,13 @@ def compare(
 
 
 @cli.command()
-@click.argument("model", type=click.Choice([kind.value for kind in ModelKind]))
+@click.argument("model", metavar="lsr|cnn|detector")
 @workspace_option
 def train(model: str) -> None:
     """Train a challenger, which replaces the champion if the validation patients allow."""
     from hepaflow.orchestrator.runs import commands
 
-    commands.train(settings(), ModelKind(model))
+    commands.train(settings(), model)
 
 
 @cli.command()
@@ -192,7 +178,7 @@ def predict() -> None:
 def status(as_json: bool) -> None:
     """Show counts by stage, queues, workers, problems and time left."""
     gc.disable()
-    from hepaflow.orchestrator.report.status import status, status_lines
+    from hepaflow.orchestrator.export.status import status, status_lines
 
     with database().connect() as connection:
         facts = status(connection)
@@ -230,10 +216,14 @@ def export(what: str, out: Path | None, everything: bool) -> None:
 def send(patient_ids: tuple[str, ...], everyone: bool, to: str | None, out: Path | None, again: bool) -> None:
     """Send those patients' results to a PACS, as a structured report and a SEG that are marked as research."""
     from hepaflow.orchestrator.export.sending import send
+    from hepaflow.orchestrator.runs.pipeline import open_pipeline
 
     if everyone == bool(patient_ids) or (to and out):
         raise click.UsageError("Give patient ids or else --all, and at most one of --to and --out.")
-    send(settings(), patient_ids, to, out, again)
+    if not (destination := out or to or settings().send_to):
+        raise SetupError("Nothing says where to. Give --to or --out, or set send_to.")
+    with open_pipeline(settings()) as pipeline:
+        send(pipeline, patient_ids, destination, again)
 
 
 @cli.command()
@@ -288,6 +278,6 @@ def explain(patient_id: str, out: Path) -> None:
     if not (found := list(explanations(open_site(settings()), patients.c.code == patient_id))):
         raise SetupError("That patient has no prediction from a CNN. `hepaflow export predictions` lists who has.")
     out.mkdir(parents=True, exist_ok=True)
-    for lesion_id, picture in found:
-        picture.save(path := out / f"lesion-{lesion_id}.png")
+    for name, picture in found:
+        picture.save(path := out / f"{name}.png")
         print(path)

@@ -11,26 +11,25 @@ import numpy as np
 
 from hepaflow.db import jobs
 from hepaflow.db.arrays import put_array
-from hepaflow.db.enums import ModelKind
 from hepaflow.db.errors import SetupError
 from hepaflow.db.queries import eligible
 from hepaflow.db.rows import digest, set_setting, setting
 from hepaflow.db.tables import recipes
 from hepaflow.orchestrator.compare.cross_validation import COLUMNS, CrossValidation, Trial, trials_on
-from hepaflow.orchestrator.datasets.cohort import Lesion
+from hepaflow.orchestrator.datasets.extraction import store_recipe
 from hepaflow.orchestrator.export.writers import Export
 from hepaflow.orchestrator.intake.tables.features import read_features
-from hepaflow.orchestrator.models.cnn import CNN
-from hepaflow.orchestrator.models.training import enough, listed, phase_sets
+from hepaflow.orchestrator.kinds import model_kind
+from hepaflow.orchestrator.models.kind import Dataset, Phases
+from hepaflow.orchestrator.models.training import needed_inputs, training_payload
 from hepaflow.orchestrator.progress import counted, say
-from hepaflow.orchestrator.datasets.extraction import store_recipe
 from hepaflow.orchestrator.runs.pipeline import Pipeline, open_pipeline
 from hepaflow.orchestrator.settings import Settings
-from hepaflow.workers import versions
 from hepaflow.workers.learning.folds import FOLDS
 from hepaflow.workers.learning.statistics import patients_by_class
 from hepaflow.workers.learning.verdict import LEAST_PATIENTS
 from hepaflow.workers.radiomics.recipe import load_recipe
+from hepaflow.workers.tasks import COMPARE_CNN, REEXTRACT, Extract
 from hepaflow.workers.vision.catalogue import BACKBONES, check_torch
 
 WAVELETS = "haar", "db2", "sym4", "coif1", "bior2.2"
@@ -58,7 +57,9 @@ def compare_workspace(settings: Settings, wanted: Sequence[str], backbones: Sequ
     if unknown := set(backbones) - set(BACKBONES):
         raise SetupError(f"{min(unknown)} is not among the backbones: {', '.join(BACKBONES)}.")
     with open_pipeline(settings) as pipeline:
-        usable = [(phases, members) for phases, members in phase_sets(pipeline.cohort()).items() if enough(members)]
+        dataset = pipeline.datasets(model_kind("lsr"), new=True)[0]
+        sets = dataset.kind.training_sets(dataset.samples).items()
+        usable = [(phases, members) for phases, members in sets if not dataset.kind.shortage(members, dataset.target)]
         if not usable:
             raise SetupError(
                 f"The train split needs {LEAST_PATIENTS} patients of each class. Label more, or give --table."
@@ -68,7 +69,7 @@ def compare_workspace(settings: Settings, wanted: Sequence[str], backbones: Sequ
         with pipeline.site.engine.connect() as connection:
             recipe = connection.execute(recipes.select().filter_by(id=setting(connection, "recipe"))).one()
         width = len(recipe.names)
-        source = {"recipe": recipe.id, "width": width, "vectors": [each.vectors_in(phases) for each in members]}
+        source = {"recipe": recipe.id, "width": width, "vectors": [each.inputs_in(phases) for each in members]}
         trials = list(trials_on(source, recipe.names * len(phases), wanted))
         for n, phase in enumerate(phases if "phases" in wanted and len(phases) > 1 else ()):
             trials.append(Trial("phases", phase, source, list(range(n * width, (n + 1) * width))))
@@ -77,7 +78,7 @@ def compare_workspace(settings: Settings, wanted: Sequence[str], backbones: Sequ
         folds = CrossValidation(pipeline, np.array([x.label for x in members]), np.array([x.group for x in members]))
         folds.hold(trials)
         for backbone in backbones or (_in_use(pipeline) if "networks" in wanted else ()):
-            _add_network(pipeline, folds, backbone, phases, members)
+            _add_network(pipeline, folds, backbone, phases, Dataset(model_kind("cnn"), dataset.target, members))
         with pipeline.site.engine.begin() as connection:
             set_setting(connection, "comparison", {"on": described, "made_at": time.time(), "rows": folds.rows})
     return _export(folds, wanted)
@@ -100,9 +101,9 @@ def _wavelets(pipeline: Pipeline, recipe: Any, source: dict[str, Any]) -> Iterat
             yield Trial("wavelets", family, source)
             continue
         likes = sorted({job_id for row in source["vectors"] for job_id in row})
-        payloads = ({"recipe": recipe_id, "like": job_id, "thickest": 1e9} for job_id in likes)
+        payloads = (Extract(recipe=recipe_id, like=job_id, thickest=1e9) for job_id in likes)
         plans = [jobs.Plan(digest("reextract", payload), payload) for payload in payloads]
-        made = dict(zip(likes, pipeline.dispatcher.work("reextract", f"Extracting with {family}", plans), strict=True))
+        made = dict(zip(likes, pipeline.dispatcher.work(REEXTRACT, plans), strict=True))
         with pipeline.site.engine.connect() as connection:
             if failed := len(made) - len(jobs.results(connection, made.values())):
                 say(f"{family} is left out: {counted(failed, 'extraction')} failed. See `hepaflow export problems`.")
@@ -112,25 +113,22 @@ def _wavelets(pipeline: Pipeline, recipe: Any, source: dict[str, Any]) -> Iterat
 
 
 def _in_use(pipeline: Pipeline) -> list[str]:
-    if ModelKind.CNN not in pipeline.kinds():
+    if (cnn := model_kind("cnn")) not in pipeline.kinds():
         return []
     with pipeline.site.engine.connect() as connection:
-        trained = {row.settings["backbone"] for row in connection.execute(eligible(connection, ModelKind.CNN))}
-    return sorted(trained) or [pipeline.settings.cnn.backbone]
+        trained = {row.settings["backbone"] for row in connection.execute(eligible(connection, kind=cnn.name))}
+    return sorted(trained) or [cnn.settings(pipeline.settings).backbone]
 
 
-def _add_network(
-    pipeline: Pipeline, folds: CrossValidation, backbone: str, phases: Sequence[str], members: list[Lesion]
-) -> None:
+def _add_network(pipeline: Pipeline, folds: CrossValidation, backbone: str, phases: Phases, dataset: Dataset) -> None:
     if not pipeline.settings.broker_url:
         check_torch()
-    own = pipeline.settings.cnn.model_copy(update={"backbone": backbone, "folds": FOLDS})
-    pipeline = replace(pipeline, settings=pipeline.settings.model_copy(update={"cnn": own}))
-    learner = CNN(pipeline.settings, pipeline.site, pipeline.dispatcher)
-    needed = {job_id for each in members for job_id in each.vectors_in(phases)}
-    if failed := len(needed) - len(inputs := learner.inputs(design := learner.settings(), needed)):
+    cnn, members = dataset.kind, dataset.samples
+    own = cnn.settings(pipeline.settings).model_dump() | {"backbone": backbone, "folds": FOLDS}
+    design = cnn.design(replace(pipeline, settings=pipeline.settings.with_values({cnn.name: own})), members)
+    prepared = cnn.prepare(pipeline, design, needed := needed_inputs([(phases, members)]))
+    if failed := len(needed) - len(prepared):
         say(f"{backbone} is left out, since {counted(failed, 'crop')} failed. See `hepaflow export problems`.")
         return
-    payload = {"settings": design, "phases": phases, "lesions": listed(members, phases, inputs)}
-    plan = jobs.Plan(digest("compare_cnn", versions.LEARNING, payload), payload)
-    folds.add_network(backbone, *folds.results("compare_cnn", f"Training {backbone} in folds", [plan]))
+    payload = training_payload(pipeline, dataset, design, phases, members, prepared)
+    folds.add_network(backbone, *folds.results(COMPARE_CNN, [jobs.Plan(digest("compare_cnn", payload), payload)]))

@@ -9,11 +9,14 @@ import numpy as np
 
 from hepaflow.db import jobs
 from hepaflow.db.errors import SetupError
+from hepaflow.db.jobs import Payload
 from hepaflow.db.rows import digest
 from hepaflow.orchestrator.runs.pipeline import Pipeline
 from hepaflow.workers import versions
 from hepaflow.workers.learning.folds import FOLDS, grouped_folds
 from hepaflow.workers.learning.statistics import Array, auc, corrected_t_test, delong_test, figures
+from hepaflow.workers.runtime.registry import Task
+from hepaflow.workers.tasks import COMPARE, Compare
 
 SELECTORS = "lsr", "lasso", "ridge", "elastic_net", "forest_wrapper", "logistic_wrapper", "filters", "pca"
 CLASSIFIERS = "lsr", "mlp", "svm"
@@ -62,10 +65,17 @@ class CrossValidation:
         known, plans = {"labels": self._labels.tolist(), "patients": self._patients.tolist()}, []
         for trial in trials:
             samples = self._pipeline.site.store.put(json.dumps(trial.source | known).encode(), ".json")
-            own = {name: getattr(trial, name) for name in ("columns", "selector", "classifiers", "as_length")}
-            payloads = (own | {"samples": samples, "fold": fold} for fold in range(FOLDS))
-            plans += [jobs.Plan(digest("compare", versions.LEARNING, payload), payload) for payload in payloads]
-        results = iter(self.results("compare", "Comparing", plans))
+            for fold in range(FOLDS):
+                payload = Compare(
+                    samples=samples,
+                    columns=trial.columns,
+                    as_length=trial.as_length,
+                    selector=trial.selector,
+                    classifiers=list(trial.classifiers),
+                    fold=fold,
+                )
+                plans.append(jobs.Plan(digest("compare", versions.LEARNING, payload), payload))
+        results = iter(self.results(COMPARE, plans))
         for trial in trials:
             folds = [next(results) for _ in range(FOLDS)]
             for classifier in trial.classifiers:
@@ -75,11 +85,11 @@ class CrossValidation:
                 kept = float(np.mean([found[classifier]["kept"] for found in folds]))
                 self._add(trial.selector, classifier, trial.comparison, trial.variant, scores, kept)
 
-    def results(self, kind: str, activity: str, plans: list[jobs.Plan]) -> list[Any]:
-        keys = list(dict.fromkeys(plan.key for plan in plans))
-        found = dict(zip(keys, self._pipeline.dispatcher.work(kind, activity, plans).values(), strict=True))
-        if None in found.values():
-            raise SetupError(f"A {kind} job gave no result. {self._pipeline.dispatcher.reason_for(kind)}")
+    def results(self, task: Task[Payload, Any], plans: list[jobs.Plan[Payload]]) -> list[Any]:
+        results = self._pipeline.dispatcher.work(task, plans)
+        if failed := [job_id for job_id, result in results.items() if result is None]:
+            raise SetupError(f"A {task.name} job gave no result. {self._pipeline.dispatcher.failure(failed[0])}")
+        found = dict(zip(dict.fromkeys(plan.key for plan in plans), results.values(), strict=True))
         return [found[plan.key] for plan in plans]
 
     def add_network(self, backbone: str, log_odds: list[float]) -> None:

@@ -1,138 +1,182 @@
 """The lesions that models see: those with features in a named phase, with their labels and splits."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, select
 
 from hepaflow.db import reviews
-from hepaflow.db.enums import Task, Topic
+from hepaflow.db.enums import Level
+from hepaflow.db.features import load_feature
 from hepaflow.db.problems import Problem
 from hepaflow.db.queries import REJECTED, TRUSTED
-from hepaflow.db.rows import number_of
-from hepaflow.db.tables import features, labels, lesions, outlines, patients, splits, stacks, studies
+from hepaflow.db.rows import number_of, setting
+from hepaflow.db.tables import features, labels, lesions, outlines, patients, recipes, splits, stacks, studies
+from hepaflow.orchestrator.targets import Target, stored_targets
 from hepaflow.workers.imaging.phases import MODELLED
 from hepaflow.workers.learning.statistics import patients_by_class
 
 
 @dataclass(slots=True)
-class Lesion:
-    """`vectors` maps each phase to its extraction job. `label` is None unless it may be learned from or scored.
+class Sample:
+    """A lesion, or with no `lesion_id` a study. `label` is None unless it may be learned from or measured on.
 
-    Row ids owe their order to whichever job ended first. So folds and resamples go by `group`, which comes from the
-    patient's own id, and by `rank` within it. The same data then give the same model anywhere.
+    For each phase, `inputs` names what a model reads, such as an extraction job, and `contents` is a digest of that
+    which owes nothing to where the files lie. Row ids owe their order to whichever job ended first. So folds go by
+    `group`, which comes from the patient's own id, and by `rank` within it: the same data give the same model anywhere.
     """
 
-    id: int
-    patient_id: int
     study_id: int
+    lesion_id: int | None
+    patient_id: int
     split: str | None
     group: int
-    rank: int
+    rank: int = 0
     label: bool | None = None
-    vectors: dict[str, int] = field(default_factory=dict)
+    inputs: dict[str, Any] = field(default_factory=dict)
+    contents: dict[str, str] = field(default_factory=dict)
 
-    def vectors_in(self, phases: Sequence[str]) -> list[int]:
-        return [self.vectors[phase] for phase in phases]
+    @property
+    def id(self) -> int:
+        return self.lesion_id or self.study_id
 
-    def inputs_for(self, phases: str) -> str | None:
-        """What a prediction by a model of those phases is stored under. None if it lacks one."""
-        needed = phases.split("+")
-        return "+".join(map(str, self.vectors_in(needed))) if self.vectors.keys() >= set(needed) else None
+    def has(self, phases: Iterable[str]) -> bool:
+        return all(map(self.inputs.__contains__, phases))
+
+    def inputs_in(self, phases: Sequence[str]) -> list[Any]:
+        return [self.inputs[phase] for phase in phases]
+
+    def key_in(self, phases: Sequence[str]) -> str:
+        """What a score from those phases is stored under."""
+        return "+".join([str(self.inputs.get(phase)) for phase in phases])
+
+    def content_in(self, phases: Sequence[str]) -> str:
+        return "".join([self.contents.get(phase, "") for phase in phases])
+
+    def problem(self, code: str, reason: str, remedy: str) -> Problem:
+        subject = f"{'lesion' if self.lesion_id else 'study'} {self.id}"
+        return Problem(subject, code, reason, remedy, self.study_id, self.lesion_id)
 
 
-@dataclass(frozen=True)
-class Cohort:
-    lesions: list[Lesion]
-    problems: list[Problem]
-
-    def labelled(self, split: str, phases: Iterable[str] = ()) -> list[Lesion]:
-        needed = set(phases)
-        found = (x for x in self.lesions if x.split == split and x.label is not None and x.vectors.keys() >= needed)
-        return sorted(found, key=lambda lesion: (lesion.group, lesion.rank))
+def labelled(samples: Iterable[Sample], split: str, phases: Sequence[str] = ()) -> list[Sample]:
+    found = (each for each in samples if each.split == split and each.label is not None and each.has(phases))
+    return sorted(found, key=lambda sample: (sample.group, sample.rank))
 
 
-def patients_of_each_class(members: Sequence[Lesion]) -> tuple[int, int]:
+def patients_of_each_class(members: Sequence[Sample]) -> tuple[int, int]:
     return patients_by_class(np.array([x.label for x in members], bool), np.array([x.patient_id for x in members]))
 
 
-def load_cohort(connection: Connection, *among: ColumnElement[bool]) -> Cohort:
+class Cohort:
     """Of all studies, or of some."""
-    query = (
-        select(
-            *lesions.c["id", "study_id", "code", "automatic"], TRUSTED, REJECTED, studies.c.patient_id, splits.c.split
+
+    def __init__(self, connection: Connection, *among: ColumnElement[bool]) -> None:
+        self.targets, self.problems, self._among = stored_targets(connection), list[Problem](), among
+        self._by_study: dict[int, dict[str, Sample]] = defaultdict(dict)
+        self._unreviewed, self._rejected, self._copies = set[int](), set[int](), set[int]()
+        self.lesions = [lesion for lesion in self._load(connection) if lesion.inputs]
+        of_lesions = (target for target in self.targets if target.level is Level.LESION)
+        self._samples = {target.name: self._labelled_lesions(connection, target) for target in of_lesions}
+
+    def samples(self, connection: Connection, target: Target) -> list[Sample]:
+        """With that target's labels. If it is one of studies, each study's largest lesion stands for it."""
+        if target.name not in self._samples:
+            self._samples[target.name] = list(self._index_lesions(connection, target))
+        return self._samples[target.name]
+
+    def _load(self, connection: Connection) -> Iterable[Sample]:
+        query = (
+            select(*lesions.c["id", "study_id", "code", "automatic"], TRUSTED, REJECTED, studies.c.patient_id)
+            .add_columns(splits.c.split, *stacks.c["phase", "content"], *features.c["job_id", "digest"])
+            .add_columns(patients.c.key, studies.c.key)
+            .select_from(outlines.join(lesions).join(studies).join(patients))
+            .join(stacks, outlines.c.stack_id == stacks.c.id)
+            .outerjoin(features, features.c.job_id == outlines.c.job_id)
+            .outerjoin(splits, splits.c.patient_id == studies.c.patient_id)
+            .where(~outlines.c.missing, *self._among)
+            .order_by(studies.c.patient_id, lesions.c.id)
         )
-        .add_columns(
-            stacks.c.phase, stacks.c.content, features.c.job_id, features.c.digest, patients.c.key, studies.c.key
-        )
-        .select_from(
-            outlines.join(lesions).join(studies).join(patients).join(stacks, outlines.c.stack_id == stacks.c.id)
-        )
-        .outerjoin(features, features.c.job_id == outlines.c.job_id)
-        .outerjoin(splits, splits.c.patient_id == studies.c.patient_id)
-        .where(~outlines.c.missing, *among)
-        .order_by(studies.c.patient_id, lesions.c.id)
-    )
-    stored = connection.execute(labels.select().join(studies).where(labels.c.task == Task.HCC, *among)).all()
-    drawn: dict[int, dict[str, Lesion]] = {row.study_id: {} for row in stored}
-    found: dict[int, Lesion] = {}
-    owners: dict[str, int] = {}
-    copies: dict[int, int] = {}
-    doubted: dict[int, bool] = {}
-    for row in connection.execute(query.execution_options(yield_per=5000)):
-        lesion_id, study_id, code, automatic, trusted, rejected, patient_id, split = row[:8]
-        phase, content, job_id, digest, patient_key, study_key = row[8:]
-        if job_id is None and study_id not in drawn and not rejected:
-            continue
-        if (lesion := found.get(lesion_id)) is None:
-            order = number_of(patient_key), number_of(study_key + code)
-            lesion = found[lesion_id] = Lesion(lesion_id, patient_id, study_id, split and sys.intern(split), *order)
-        if not trusted:
-            doubted[lesion_id] = rejected
-        # A mask that someone drew shows that there is a lesion, even if it is rejected. A segmenter's does not.
-        if study_id in drawn and not (automatic and rejected):
-            drawn[study_id][code] = lesion
-        if job_id is not None and not rejected:
+        found, owners = dict[int, Sample](), dict[str, int]()
+        for row in connection.execute(query.execution_options(yield_per=5000)):
+            lesion_id, study_id, code, automatic, trusted, rejected, patient_id, split = row[:8]
+            phase, content, job_id, digest, patient_key, study_key = row[8:]
+            if (lesion := found.get(lesion_id)) is None:
+                order = number_of(patient_key), number_of(study_key + code)
+                lesion = found[lesion_id] = Sample(study_id, lesion_id, patient_id, split and sys.intern(split), *order)
+                # A mask that someone drew shows that there is a lesion, even if it is rejected. A segmenter's does not.
+                if not (automatic and rejected):
+                    self._by_study[study_id][code] = lesion
+                if not trusted:
+                    (self._rejected if rejected else self._unreviewed).add(lesion_id)
+                if rejected:
+                    remedy = "Give another mask, or undo that on the study's page."
+                    self.problems.append(lesion.problem("mask-rejected", "A person has rejected its mask.", remedy))
+            if job_id is None or rejected:
+                continue
             if phase in MODELLED:
-                lesion.vectors[sys.intern(phase)] = job_id
+                lesion.inputs[phase := sys.intern(phase)], lesion.contents[phase] = job_id, digest[:12]
             # Equal features give away the same images even under new UIDs or in another format.
             for mark in content, digest:
-                if (owner := owners.setdefault(mark, patient_id)) != patient_id:
-                    copies[lesion_id] = owner
+                if (owner := owners.setdefault(mark, patient_id)) != patient_id and lesion_id not in self._copies:
+                    self._copies.add(lesion_id)
+                    reason = f"Its images are also filed under patient {owner}, so it is neither trained on nor scored."
+                    remedy = "Give both the same patient id, or remove one."
+                    self.problems.append(lesion.problem("same-images", reason, remedy))
+        return found.values()
 
-    corrected = {key: value for key, value in reviews.answers(connection, Topic.DIAGNOSIS).items() if key in found}
-    problems = list(_apply_labels(stored, drawn, doubted.keys() | corrected.keys()))
-    for lesion_id, label in (corrected | dict.fromkeys(doubted)).items():
-        found[lesion_id].label = label
-    for lesion in (found[key] for key, rejected in doubted.items() if rejected):
-        reason, remedy = "A person has rejected its mask.", "Give another mask, or undo that on the study's page."
-        problems.append(Problem(f"lesion {lesion.id}", "mask-rejected", reason, remedy, lesion.study_id, lesion.id))
-    for lesion_id, owner in copies.items():
-        lesion = found[lesion_id]
-        lesion.label = None
-        reason = f"Its images are also filed under patient {owner}, so it is neither trained on nor scored."
-        remedy = "Give both the same patient id, or remove one."
-        problems.append(Problem(f"lesion {lesion_id}", "same-images", reason, remedy, lesion.study_id, lesion_id))
-    return Cohort([lesion for lesion in found.values() if lesion.vectors], problems)
-
-
-def _apply_labels(stored: Sequence[Any], drawn: dict[int, dict[str, Lesion]], settled: set[int]) -> Iterable[Problem]:
-    """A study's diagnosis labels a lesion only if it is the only one: an HCC patient's cyst is not HCC.
-
-    The `settled` lesions need no label from a sheet.
-    """
-    for row in stored:
-        if lesion := drawn[row.study_id].get(row.lesion_code):
-            lesion.label = row.value
-    for row in stored:
-        own = list(drawn[row.study_id].values())
-        if not row.lesion_code and any(lesion.label is None and lesion.id not in settled for lesion in own):
+    def _labelled_lesions(self, connection: Connection, target: Target) -> list[Sample]:
+        """A study's label passes to a lesion only if it is the only one: an HCC patient's cyst is not HCC."""
+        query = select(*labels.c["study_id", "lesion_code", "value"]).join(studies)
+        stored, said = connection.execute(query.where(labels.c.task == target.name, *self._among)).all(), {}
+        for study_id, code, value in stored:
+            if lesion := self._by_study[study_id].get(code):
+                said[lesion.id] = value
+        said |= reviews.answers(connection, target.topic) | dict.fromkeys(self._unreviewed | self._rejected)
+        for study_id, code, value in stored:
+            own = [lesion.id for lesion in self._by_study[study_id].values()]
+            if code or said.keys() >= set(own):
+                continue
             if len(own) == 1:
-                own[0].label = row.value
+                said[own[0]] = value
             else:
-                reason = f"The diagnosis names no lesion, and the study has {len(own)}."
+                reason = f"The {target.topic} names no lesion, and the study has {len(own)}."
                 remedy = "Add lesion_id to the label sheet, as `hepaflow export lesions` shows it."
-                yield Problem(f"study {row.study_id}", "label-needs-lesion", reason, remedy, row.study_id)
+                self.problems.append(Problem(f"study {study_id}", "label-needs-lesion", reason, remedy, study_id))
+        said |= dict.fromkeys(self._copies)
+        return [replace(lesion, label=said.get(lesion.id)) for lesion in self.lesions]
+
+    def _index_lesions(self, connection: Connection, target: Target) -> Iterable[Sample]:
+        kept = ([x for x in own.values() if x.id not in self._rejected] for own in self._by_study.values())
+        measured = [own for own in kept if any(lesion.inputs for lesion in own)]
+        sizes = volumes_of(connection, [x for own in measured if len(own) > 1 for x in own if x.inputs])
+        said, doubted = study_labels(connection, target), self._unreviewed | self._copies
+        for own in measured:
+            if len(own) > 1 and not all(lesion.id in sizes for lesion in own):
+                reason = f"Its largest lesion stands for it in {target.name}, but not every lesion has a volume."
+                remedy = "Mend its other problems, and keep MeshVolume among the features."
+                self.problems.append(replace(own[0], lesion_id=None).problem("index-lesion-unclear", reason, remedy))
+            else:
+                largest = max(own, key=lambda lesion: (sizes.get(lesion.id), lesion.rank))
+                label = None if largest.id in doubted else said.get(largest.study_id)
+                yield replace(largest, lesion_id=None, label=label)
+
+
+def study_labels(connection: Connection, target: Target) -> dict[int, bool | None]:
+    """For a target of studies. People's corrections come before the sheets."""
+    stored = connection.execute(select(*labels.c["study_id", "value"]).filter_by(task=target.name))
+    return dict(stored.all()) | reviews.answers(connection, target.topic)
+
+
+def volumes_of(connection: Connection, members: Collection[Sample]) -> dict[int, float]:
+    """In cubic millimetres, in each one's earliest phase. There are none if the features hold no volume."""
+    names = connection.scalar(select(recipes.c.names).filter_by(id=setting(connection, "recipe"))) or []
+    if (
+        column := next((n for n, name in enumerate(names) if name.endswith(("MeshVolume", "VoxelVolume"))), None)
+    ) is None:
+        return {}
+    first = [next(each.inputs[phase] for phase in MODELLED if phase in each.inputs) for each in members]
+    return dict(zip((each.id for each in members), load_feature(connection, first, column).tolist(), strict=True))

@@ -1,24 +1,22 @@
-"""A kind of model's predictions beside the truth."""
+"""Models' scores beside the truth."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Column, ColumnElement, Connection, Table, select
+from sqlalchemy import Connection, select
 
-from hepaflow.db.enums import ModelKind
-from hepaflow.db.tables import findings, models, predictions
-from hepaflow.orchestrator.datasets.cohort import Cohort, Lesion
-from hepaflow.orchestrator.datasets.scans import Scan, load_scans
+from hepaflow.db.tables import predictions
+from hepaflow.orchestrator.datasets.cohort import Sample
 from hepaflow.workers.learning.statistics import Array, Estimate, auc_with_interval, patients_by_class
 
 
 @dataclass(frozen=True)
 class Results:
-    """For labelled lesions or studies. Each row has a `score`, a `call` and a `model_id`."""
+    """For labelled lesions or studies. Each row has a `score` and a `call`."""
 
-    members: Sequence[Lesion | Scan]
+    members: Sequence[Sample]
     rows: Sequence[Any]
 
     def where(self, chosen: Sequence[bool] | Array) -> "Results":
@@ -47,25 +45,17 @@ class Results:
         return auc_with_interval(self.labels, self.scores, self.patients) if enough else None
 
 
-def table_of(kind: str) -> Table:
-    return findings if kind == ModelKind.DETECTOR else predictions
+def stored_scores(connection: Connection, model: Any, samples: Iterable[Sample]) -> dict[int, Any]:
+    """The rows of the scores that a model has given those samples as they are now."""
+    phases = model.phases.split("+")
+    now = {sample.id: sample.key_in(phases) for sample in samples}
+    query = select(*predictions.c["sample_id", "inputs", "score", "call", "current"]).filter_by(model_id=model.id)
+    return {row[0]: row for row in (connection.execute(query) if now else ()) if now.get(row[0]) == row[1]}
 
 
-def subject_and_score(table: Table) -> tuple[Column[int], Column[float]]:
-    return (table.c.study_id, table.c.share) if table is findings else (table.c.lesion_id, table.c.probability)
-
-
-def load_results(connection: Connection, cohort: Cohort, kind: str, model: Any = None) -> Results:
-    """Of the champions, or of one `model`, on the images as they are now."""
-    table = table_of(kind)
-    subject, score = subject_and_score(table)
-    which: ColumnElement[bool] = table.c.model_id == model.id if model else table.c.current
-    query = select(subject.label("subject"), score.label("score"), *table.c["call", "model_id", "inputs"])
-    rows = connection.execute(query.join(models).where(which, models.c.kind == kind)).all()
-    everyone: Sequence[Lesion | Scan] = load_scans(connection) if rows and table is findings else cohort.lesions
-    labelled = {each.id: each for each in everyone if each.label is not None}
-    rows = [row for row in rows if row.subject in labelled]
-    if model:
-        rows = [row for row in rows if labelled[row.subject].inputs_for(model.phases) == row.inputs]
-    rows.sort(key=lambda row: row.subject)
-    return Results([labelled[row.subject] for row in rows], rows)
+def load_results(connection: Connection, chosen: Iterable[Any], samples: Iterable[Sample], current: bool) -> Results:
+    """Of the `chosen` models: with `current` only where each serves, and otherwise all."""
+    known = {sample.id: sample for sample in samples if sample.label is not None}
+    found = (pair for model in chosen for pair in stored_scores(connection, model, known.values()).items())
+    rows = {key: row for key, row in found if row.current or not current}
+    return Results([known[key] for key in sorted(rows)], [rows[key] for key in sorted(rows)])

@@ -8,14 +8,14 @@ import numpy as np
 import SimpleITK as sitk
 from sqlalchemy import select
 
-from hepaflow.db.enums import ModelKind
 from hepaflow.db.errors import SetupError
 from hepaflow.db.tables import sources
 from hepaflow.orchestrator.demo.phantoms import GRID, PHASES, Phantom, write_series
 from hepaflow.orchestrator.intake.request import Request
+from hepaflow.orchestrator.kinds import KINDS
 from hepaflow.orchestrator.progress import progress, say
 from hepaflow.orchestrator.runs import running
-from hepaflow.orchestrator.settings import CNNSettings, DetectorSettings, load_settings
+from hepaflow.orchestrator.settings import load_settings
 from hepaflow.orchestrator.workspace import open_site
 from hepaflow.workers.imaging.phases import Phase
 
@@ -24,9 +24,9 @@ def run_demo(workspace: Path, patients: int) -> None:
     # Whatever the environment names, phantoms never enter a real database, broker or store.
     settings = load_settings(workspace).model_copy(update={"database_url": None, "broker_url": None, "store": None})
     # Unless told otherwise: every model, at the size that suits a CPU.
-    small = {"cnn": CNNSettings(backbone="resnet18"), "detector": DetectorSettings(preset="cpu", epochs=4)}
+    small = {"cnn": {"backbone": "resnet18"}, "detector": {"preset": "cpu", "epochs": 4}}
     unset = {name: value for name, value in small.items() if name not in settings.model_fields_set}
-    settings = settings.model_copy(update=unset | {"models": settings.models or list(ModelKind)})
+    settings = settings.model_copy(update=unset | {"models": settings.models or list(KINDS)})
     data = Path(os.path.normpath(settings.workspace / "synthetic"))
     with open_site(settings, create=True).engine.connect() as connection:
         foreign = any(not Path(path).is_relative_to(data) for path in connection.scalars(select(sources.c.path)))
@@ -41,7 +41,7 @@ def run_demo(workspace: Path, patients: int) -> None:
     with (data / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("patient_id", "diagnosis", "bdtt", "bilirubin"), *map(_labels, range(patients))])
     given = {"labels": data / "labels.csv", "masks": data / "masks", "boxes": data / "ducts"}
-    running.run(settings, Request.of(data / "archive", **given, allow_missing=True))
+    running.run(settings, Request.of(data / "archive", settings.all_targets, **given, allow_missing=True))
     say("All of this came from synthetic phantoms.")
 
 

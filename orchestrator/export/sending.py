@@ -13,43 +13,37 @@ from hepaflow.db.errors import SetupError
 from hepaflow.db.installation import Installation
 from hepaflow.db.rows import digest
 from hepaflow.db.store import write_atomically
-from hepaflow.db.tables import findings, lesions, models, outlines, patients, predictions, stacks, studies
+from hepaflow.db.tables import lesions, models, outlines, patients, predictions, stacks, studies
 from hepaflow.orchestrator.datasets.scans import load_scans
+from hepaflow.orchestrator.dispatch.dispatcher import RunContext
 from hepaflow.orchestrator.progress import counted, progress, say
-from hepaflow.orchestrator.runs.pipeline import open_pipeline
-from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.targets import BUILT_IN
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.phases import CLEAREST_FIRST
 from hepaflow.workers.learning.detection import CONFIDENT
 from hepaflow.workers.pacs.peer import access_to, checked
+from hepaflow.workers.tasks import SEND, Send
 from hepaflow.workers.tasks.send import documents_of
 
 
-def send(settings: Settings, patient_ids: Sequence[str], to: str | None, out: Path | None, again: bool) -> None:
-    if not out and not (to or settings.send_to):
-        raise SetupError("Nothing says where to. Give --to or --out, or set send_to.")
-    with open_pipeline(settings) as pipeline:
-        site = pipeline.site
-        with site.engine.connect() as connection:
-            told = dict(_results(connection, site.installation(), patient_ids))
-        if not told:
-            raise SetupError(
-                "No such study of an archive or a PACS has a prediction. See `hepaflow export predictions`."
-            )
-        if out:
-            return _write(site, told, out)
-        url, round_ = checked(to or settings.send_to or ""), pipeline.dispatcher.run_id if again else 0
-        plans = [
-            jobs.Plan(digest("send", url, each["key"], round_), {"pacs": url, "results": each})
-            for each in told.values()
-        ]
-        same_pacs = tables.jobs.c.payload["pacs"].as_string() == url
-        sent = pipeline.dispatcher.rationed("send", "Sending", plans, same_pacs, access_to(url, site.pacs).connections)
-        if failed := list(sent.values()).count(None):
-            raise SetupError(
-                f"{counted(failed, 'study was', 'studies were')} not sent. {pipeline.dispatcher.reason_for('send')}"
-            )
-        return say(f"The PACS has been sent the current results of {counted(len(sent), 'study', 'studies')}.")
+def send(run: RunContext, patient_ids: Sequence[str], to: str | Path, again: bool) -> None:
+    """`to` is a PACS's address, or a folder."""
+    with run.site.engine.connect() as connection:
+        told = dict(_results(connection, run.site.installation(), patient_ids))
+    if not told:
+        raise SetupError("No such study of an archive or a PACS has a prediction. See `hepaflow export predictions`.")
+    if isinstance(to, Path):
+        return _write(run.site, told, to)
+    url, round_ = checked(to), run.dispatcher.run_id if again else 0
+    plans = [
+        jobs.Plan(digest("send", url, each["key"], round_), Send(pacs=url, results=each)) for each in told.values()
+    ]
+    same_pacs = tables.jobs.c.payload["pacs"].as_string() == url
+    sent = run.dispatcher.rationed(SEND, plans, same_pacs, access_to(url, run.site.pacs).connections)
+    if failed := [job_id for job_id, result in sent.items() if result is None]:
+        why = run.dispatcher.failure(failed[0])
+        raise SetupError(f"{counted(len(failed), 'study was', 'studies were')} not sent. {why}")
+    return say(f"The PACS has been sent the current results of {counted(len(sent), 'study', 'studies')}.")
 
 
 def _write(site: Installation, told: dict[int, Any], folder: Path) -> None:
@@ -95,20 +89,19 @@ def _results(
             raise SetupError(
                 f"{counted(unknown, 'patient id')} matched no study of an archive or a PACS. Nothing was sent."
             )
-    about = *models.c["task", "kind", "phases", "validated"], tables.jobs.c.finished_at
-    trained = models.join(tables.jobs)
-    scores, times = defaultdict(list), defaultdict(list)
-    query = select(
-        predictions.c.probability.label("score"), *predictions.c["lesion_id", "model_id", "call", "flags"], *about
-    )
-    query = query.add_columns(lesions.c.study_id).select_from(
-        predictions.join(lesions).join(trained, models.c.id == predictions.c.model_id)
-    )
-    for row in connection.execute(
-        query.where(predictions.c.current, lesions.c.study_id.in_(chosen)).order_by(models.c.kind.desc())
-    ):
-        scores[row.lesion_id].append(_score(row))
-        times[row.study_id].append(row.finished_at)
+    query = select(predictions, *models.c["task", "kind", "phases", "validated", "made_at"]).join(models)
+    query = query.where(predictions.c.current, predictions.c.study_id.in_(chosen), models.c.task.in_(BUILT_IN))
+    scores, times, searches = defaultdict(list), defaultdict(list), {}
+    searched = {scan.id: scan.stack_id for scan in load_scans(connection, {})}
+    for row in connection.execute(query.order_by(models.c.kind.desc())):
+        if row.lesion_id:
+            scores[row.lesion_id].append(_score(row))
+        elif row.boxes is not None:
+            ducts = [each[:6] for each in row.boxes if each[1] >= CONFIDENT]
+            searches[row.study_id] = {"stack": searched[row.study_id], "score": _score(row), "ducts": ducts}
+        else:
+            continue
+        times[row.study_id].append(row.made_at)
 
     drawn = select(
         *outlines.c["id", "lesion_id", "content"], *lesions.c["study_id", "code", "automatic"], stacks.c.phase
@@ -133,15 +126,6 @@ def _results(
             }
             outlined[row.study_id].append(known | {"outline": row.id, "content": row.content, "images": row.images})
 
-    searches, searched = {}, {scan.id: scan.stack_id for scan in load_scans(connection)}
-    query = select(
-        findings.c.share.label("score"), *findings.c["study_id", "model_id", "call", "flags", "detections"], *about
-    )
-    query = query.select_from(findings.join(trained, models.c.id == findings.c.model_id))
-    for row in connection.execute(query.where(findings.c.current, findings.c.study_id.in_(chosen))):
-        ducts = [each[:6] for each in row.detections if each[1] >= CONFIDENT]
-        searches[row.study_id] = {"stack": searched[row.study_id], "score": _score(row), "ducts": ducts}
-        times[row.study_id].append(row.finished_at)
     for study_id in sorted(times):
         told = {"lesions": outlined[study_id], "search": searches.get(study_id), "made_at": max(times[study_id])}
         yield study_id, told | {"key": digest(installation, study_id, told)}

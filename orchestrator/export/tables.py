@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Join, Select, Text, case, literal, select, union_all
+from sqlalchemy import Connection, Join, Select, Text, case, func, select
 
+from hepaflow.db.enums import Level
 from hepaflow.db.features import as_values
 from hepaflow.db.queries import (
     LESION,
@@ -23,7 +24,6 @@ from hepaflow.db.tables import (
     decisions,
     features,
     files,
-    findings,
     folders,
     jobs,
     lesions,
@@ -38,15 +38,16 @@ from hepaflow.db.tables import (
     splits,
     stacks,
     studies,
+    training_samples,
 )
-from hepaflow.orchestrator.datasets.cohort import load_cohort
+from hepaflow.orchestrator.datasets.cohort import Cohort, study_labels
 from hepaflow.orchestrator.export.writers import Export
-from hepaflow.orchestrator.models.measures import taught
 from hepaflow.orchestrator.progress import moment
 
 _CARRIED = {"x": "shift_x", "y": "shift_y", "z": "shift_z", "fit": "fit"}
 # A mask that nobody has given or accepted is in no split, whatever its patient is in.
 _SPLIT = case((TRUSTED, splits.c.split)).label("split")
+_KIND, _VERSION = models.c.kind.label("model"), models.c.id.label("version")
 
 
 def _of(connection: Connection, query: Select[Any]) -> Export:
@@ -66,7 +67,15 @@ def _stacks(connection: Connection, everything: bool) -> Export:
 
 
 def _lesions(connection: Connection, _: bool) -> Export:
-    labels = {lesion.id: lesion.label for lesion in load_cohort(connection).lesions}
+    """With a column for each target. One of studies gives each lesion its study's label."""
+    cohort, labels = Cohort(connection), {}
+    studies_of: dict[int, int] = dict(connection.execute(select(*lesions.c["id", "study_id"])).all())
+    for target in cohort.targets:
+        if target.level is Level.LESION:
+            labels[target.topic] = {lesion.id: lesion.label for lesion in cohort.samples(connection, target)}
+        else:
+            said = study_labels(connection, target)
+            labels[target.topic] = {key: said.get(study_id) for key, study_id in studies_of.items()}
     query = (
         select(PATIENT, STUDY, LESION, _SPLIT, lesions.c.automatic, lesions.c.verdict, lesions.c.id.label("number"))
         .select_from(lesions.join(studies).join(patients).outerjoin(splits))
@@ -74,7 +83,8 @@ def _lesions(connection: Connection, _: bool) -> Export:
         .order_by(PATIENT, STUDY, LESION)
     )
     export = _of(connection, query)
-    return Export(export.columns | {"diagnosis": bool}, ((*row, labels.get(row[-1])) for row in export.rows))
+    rows = ((*row, *(own.get(row[-1]) for own in labels.values())) for row in export.rows)
+    return Export(export.columns | dict.fromkeys(labels, bool), rows)
 
 
 def _outlines(connection: Connection, _: bool) -> Export:
@@ -126,42 +136,41 @@ def _features(connection: Connection, _: bool) -> Export:
 
 
 def _predictions(connection: Connection, everything: bool) -> Export:
+    """A model has seen the label of a sample that it was `trained_on`, so only its `out_of_fold` score is a test."""
+    learned = training_samples.c
     query = (
-        select(PATIENT, STUDY, LESION, models.c.task, models.c.kind.label("model"), models.c.id.label("version"))
-        .add_columns(predictions.c.probability, predictions.c.call, _SPLIT, models.c.phases, models.c.validated)
-        .add_columns(lesions.c.automatic, predictions.c.current, predictions.c.flags)
-        .select_from(predictions.join(lesions).join(studies).join(patients).outerjoin(splits))
-        .join(models, models.c.id == predictions.c.model_id)
-        .where(predictions.c.current | everything)
-    )
-    of_studies = (
-        select(
-            PATIENT, STUDY, literal(""), models.c.task, models.c.kind, models.c.id, findings.c.share, findings.c.call
+        select(PATIENT, STUDY, func.coalesce(lesions.c.code, "").label("lesion_id"), models.c.task, _KIND, _VERSION)
+        .add_columns(predictions.c.score.label("probability"), predictions.c.call)
+        .add_columns(case((TRUSTED | lesions.c.id.is_(None), splits.c.split)).label("split"))
+        .add_columns(*models.c["phases", "validated"], func.coalesce(lesions.c.automatic, False).label("automatic"))
+        .add_columns(
+            *predictions.c["current", "flags"], learned.group.is_not(None).label("trained_on"), learned.out_of_fold
         )
-        .add_columns(splits.c.split, models.c.phases, models.c.validated, literal(False), findings.c.current)
-        .add_columns(findings.c.flags)
-        .select_from(
-            findings.join(studies).join(patients).outerjoin(splits).join(models, models.c.id == findings.c.model_id)
+        .select_from(predictions.join(models).join(studies).join(patients).outerjoin(splits))
+        .outerjoin(lesions, lesions.c.id == predictions.c.lesion_id)
+        .outerjoin(
+            training_samples,
+            (learned.training_set_id == models.c.training_set_id) & (learned.sample_id == predictions.c.sample_id),
         )
-        .where(findings.c.current | everything)
     )
-    both = union_all(query, of_studies).subquery()
-    return _of(connection, select(both).order_by(*both.c["patient_id", "study_id", "lesion_id", "version"]))
+    return _of(
+        connection, query.where(predictions.c.current | everything).order_by(PATIENT, STUDY, "lesion_id", _VERSION)
+    )
 
 
 def _detections(connection: Connection, everything: bool) -> Export:
     query = (
-        select(PATIENT, STUDY, findings.c.model_id, findings.c.detections, markings.c.pictures)
-        .select_from(findings.join(studies).join(patients).outerjoin(markings, markings.c.study_id == studies.c.id))
-        .where(findings.c.current | everything)
-        .order_by(PATIENT, STUDY, findings.c.model_id)
+        select(PATIENT, STUDY, *predictions.c["model_id", "boxes"], markings.c.pictures)
+        .select_from(predictions.join(studies).join(patients).outerjoin(markings, markings.c.study_id == studies.c.id))
+        .where(predictions.c.current | everything, predictions.c.boxes.is_not(None))
+        .order_by(PATIENT, STUDY, predictions.c.model_id)
     )
     numbers = "confidence", "x0", "y0", "x1", "y1", *(f"{axis}{n}_mm" for n in "01" for axis in "xyz")
     columns = {"patient_id": str, "study_id": str, "version": int, "image": str, "slice": int}
     rows = (
         (*row[:3], row.pictures[each[0]][0] if each[0] < len(row.pictures or ()) else None, *each)
         for row in connection.execute(query.execution_options(yield_per=100))
-        for each in row.detections
+        for each in row.boxes
     )
     return Export(columns | dict.fromkeys(numbers, float), rows)
 
@@ -171,18 +180,18 @@ def _problems(connection: Connection, _: bool) -> Export:
 
 
 def _models(connection: Connection, _: bool) -> Export:
-    query = select(models.c.task, models.c.kind.label("model"), models.c.id.label("version"))
-    query = query.add_columns(*models.c["phases", "standing", "validated", "patients", "kept", "cv_auc", "decision"])
-    query = query.add_columns(*models.c["validation_auc", "corrected"], jobs.c.finished_at.label("made_at"))
-    query = query.add_columns(*(models.c.provenance[key].as_string().label(key) for key in ("hepaflow", "code")))
-    query = query.add_columns(models.c.settings["backbone"].as_string().label("backbone"))
-    query = query.add_columns(
-        recipes.c.engine,
-        recipes.c.digest.label("recipe"),
-        models.c.artifact,
-        models.c.settings.cast(Text).label("settings"),
+    serves = select(func.count()).where(predictions.c.current, predictions.c.model_id == models.c.id).scalar_subquery()
+    query = (
+        select(models.c.task, _KIND, _VERSION, *models.c["phases", "standing", "validated", "patients", "kept"])
+        .add_columns(*models.c["cv_auc", "decision", "validation_auc", "corrected", "made_at"])
+        .add_columns(*(models.c.provenance[key].as_string().label(key) for key in ("hepaflow", "code")))
+        .add_columns(models.c.settings["backbone"].as_string().label("backbone"), recipes.c.engine)
+        .add_columns(
+            recipes.c.digest.label("recipe"), models.c.artifact, models.c.settings.cast(Text).label("settings")
+        )
+        .add_columns(serves.label("serves"), *models.c["changed", "unsound"])
     )
-    return _dated(_of(connection, query.select_from(models.join(jobs).outerjoin(recipes)).order_by(models.c.id)))
+    return _dated(_of(connection, query.select_from(models.outerjoin(recipes)).order_by(models.c.id)))
 
 
 def _dated(export: Export) -> Export:
@@ -191,10 +200,8 @@ def _dated(export: Export) -> Export:
 
 
 def _decisions(connection: Connection, _: bool) -> Export:
-    query = select(decisions.c.made_at, models.c.kind.label("model"), models.c.id.label("version"), models.c.phases)
-    query = query.add_columns(
-        *decisions.c["standing", "who", "reason"], decisions.c.figures.cast(Text).label("figures")
-    )
+    query = select(decisions.c.made_at, _KIND, _VERSION, models.c.phases, *decisions.c["standing", "who", "reason"])
+    query = query.add_columns(decisions.c.figures.cast(Text).label("figures"), models.c.task)
     return _dated(_of(connection, query.join_from(decisions, models).order_by(decisions.c.id)))
 
 
@@ -207,17 +214,15 @@ def _reviews(connection: Connection, _: bool) -> Export:
 
 def _training(connection: Connection, everything: bool) -> Export:
     """What the champions, or all versions, were trained on."""
-    owners = {row[0]: row[1:] for row in connection.execute(select(studies.c.id, PATIENT, STUDY).join(patients))}
-    codes = dict(connection.execute(select(lesions.c.id, lesions.c.code)).all())
-    chosen = connection.execute(models.select().order_by(models.c.id)).all() if everything else champions(connection)
-    rows = (
-        (model.id, model.kind, *owners[study_id], codes.get(lesion_id), label)
-        for model in chosen
-        for study_id, lesion_id, label in taught(connection, model)
+    learned = training_samples.c
+    query = (
+        select(_VERSION, _KIND, PATIENT, STUDY, LESION, learned.label, models.c.task, learned.out_of_fold)
+        .join_from(models, training_samples, learned.training_set_id == models.c.training_set_id)
+        .join(studies.join(patients), studies.c.id == learned.study_id)
+        .outerjoin(lesions, lesions.c.id == learned.lesion_id)
+        .where(models.c.id.in_([model.id for model in champions(connection)]) | everything)
     )
-    return Export(
-        {"version": int} | dict.fromkeys(("model", "patient_id", "study_id", "lesion_id"), str) | {"label": bool}, rows
-    )
+    return _of(connection, query.order_by(_VERSION, learned.position))
 
 
 def listed_jobs(connection: Connection, *among: Any) -> Export:

@@ -13,15 +13,16 @@ from hepaflow.orchestrator.intake.labels.clinical import without_identities
 from hepaflow.orchestrator.intake.labels.sheets import withdraw_emptied
 from hepaflow.orchestrator.intake.sources import Source
 from hepaflow.orchestrator.intake.tables.sheets import Row
+from hepaflow.orchestrator.targets import Target
 
 COPIED = SourceKind.LABELS, SourceKind.PHASES
 
 
-def keep_copy(connection: Connection, source: Source, rows: list[Row]) -> None:
+def keep_copy(connection: Connection, source: Source, rows: list[Row], targets: list[Target]) -> None:
     new = [[row.place, row.cells, without_identities(row)] for row in rows]
     if new != (old := setting(connection, _name(source))):
         if source.kind is SourceKind.LABELS:
-            withdraw_emptied(connection, _rows(old), rows)
+            withdraw_emptied(connection, _rows(old), rows, targets)
         set_setting(connection, _name(source), new)
 
 

@@ -1,7 +1,7 @@
 """A manifest: one row for each lesion in each phase, with its image and its mask."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from sqlalchemy import Connection, select, tuple_
 
 from hepaflow.db import tables
 from hepaflow.db.connection import exclusive
-from hepaflow.db.enums import Task
 from hepaflow.db.installation import Installation
 from hepaflow.db.problems import Problem, replace_problems
 from hepaflow.db.rows import batches, digest, mark_missing, sync, update_by_id
@@ -18,6 +17,7 @@ from hepaflow.orchestrator.intake.labels.labelling import Labelling, Statement, 
 from hepaflow.orchestrator.intake.sources import Source, remember_source
 from hepaflow.orchestrator.intake.tables import cells
 from hepaflow.orchestrator.intake.tables.sheets import Columns, Row, read_sheet
+from hepaflow.orchestrator.targets import Target
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.phases import Phase
 
@@ -31,8 +31,6 @@ COLUMNS = Columns(
         "phase": (),
         "segment": ("label",),
         "label_channel": (),
-        "diagnosis": (),
-        "bdtt": (),
         "split": (),
     },
     needed=(("image",), ("mask",)),
@@ -56,8 +54,8 @@ class Entry:
         return digest(self.patient_key, self.study)
 
 
-def read_manifest(site: Installation, path: Path) -> tuple[list[Entry], list[Problem]]:
-    rows = read_sheet(site.local(path), COLUMNS)
+def read_manifest(site: Installation, path: Path, targets: list[Target]) -> tuple[list[Entry], list[Problem]]:
+    rows = read_sheet(site.local(path), replace(COLUMNS, headers={each.topic: each.column for each in targets}))
     if not rows:
         raise InputError("table-unreadable", f"{path.name} has no rows below its header.", "Add one for each lesion.")
     phased, by_patient = any(row["phase"] for row in rows), any(row["patient_id"] for row in rows)
@@ -108,9 +106,9 @@ def _with_lesion_codes(entries: list[Entry], phased: bool, problems: list[Proble
             problems += (Problem(entry.row.place, "rows-disagree", reason, remedy) for entry in same)
 
 
-def take_manifest(site: Installation, source: Source, given_at: float | None, words: Mapping[str, bool]) -> Labelling:
+def take_manifest(site: Installation, source: Source, given_at: float | None, targets: list[Target]) -> Labelling:
     """Bring the database in line with the manifest."""
-    entries, problems = read_manifest(site, source.path)
+    entries, problems = read_manifest(site, source.path, targets)
     with exclusive(site.engine) as connection:
         source_id = remember_source(connection, site, source, given_at).id
     content = contents(site, source_id, {file for entry in entries for file in (entry.image, entry.mask)})
@@ -138,8 +136,8 @@ def take_manifest(site: Installation, source: Source, given_at: float | None, wo
         mark_missing(connection, tables.stacks, tables.stacks.c.source_id == source_id, stack_ids)
         mark_missing(connection, tables.outlines, tables.outlines.c.source_id == source_id, outline_ids)
         _yield_to(connection, source_id, named)
-        _withdraw_emptied(connection, source_id, statements)
-        labelling = store_statements(connection, statements, words)
+        _withdraw_emptied(connection, source_id, statements, targets)
+        labelling = store_statements(connection, statements, targets)
         replace_problems(connection, f"source {source_id}", problems + labelling.problems)
     return labelling
 
@@ -177,13 +175,12 @@ def _store_outlines(
     return stack_ids, sync(connection, tables.outlines, ["lesion_id", "stack_id"], rows)
 
 
-def _withdraw_emptied(connection: Connection, source_id: int, statements: list[Statement]) -> None:
+def _withdraw_emptied(connection: Connection, source_id: int, said: list[Statement], targets: list[Target]) -> None:
     """Remove this manifest's labels where a cell is empty. Another row of the same lesion stores its own again."""
     labels = tables.labels
-    for task, column in cells.COLUMN_OF.items():
-        own = labels.delete().filter_by(origin=str(source_id), task=task)
-        empty = (each for each in statements if each.row.cells.get(column) == "")
-        for batch in batches({(each.study_id, each.lesion_code if task is Task.HCC else "") for each in empty}):
+    for target in targets:
+        own = labels.delete().filter_by(origin=str(source_id), task=target.name)
+        for batch in batches({each.subject(target) for each in said if each.row.cells.get(target.topic) == ""}):
             connection.execute(own.where(tuple_(labels.c.study_id, labels.c.lesion_code).in_(batch)))
 
 

@@ -1,8 +1,7 @@
 """What one `run` was given, checked before anything is stored, and the folders that it has to scan."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path, PurePath
 
 from sqlalchemy import Connection, select
@@ -16,7 +15,7 @@ from hepaflow.orchestrator.intake.archive import phase_rules
 from hepaflow.orchestrator.intake.archive.pacs import Query
 from hepaflow.orchestrator.intake.archive.scan import FolderScan, compare
 from hepaflow.orchestrator.intake.copies import COPIED, copy_of, keep_copy
-from hepaflow.orchestrator.intake.labels import sheets as label_sheets
+from hepaflow.orchestrator.intake.labels.sheets import read_labels
 from hepaflow.orchestrator.intake.masks import files as mask_files
 from hepaflow.orchestrator.intake.masks.box_files import holds_boxes, read_boxes
 from hepaflow.orchestrator.intake.sources import (
@@ -29,16 +28,21 @@ from hepaflow.orchestrator.intake.sources import (
 )
 from hepaflow.orchestrator.intake.tables.sheets import Row, read_sheet
 from hepaflow.orchestrator.progress import say
+from hepaflow.orchestrator.targets import Target, stored_targets
 from hepaflow.workers.imaging import SUFFIXES
 
 _NO_TABLES = ".dcm", "dicomdir", *SUFFIXES, *PACKED
 
-SHEETS: dict[SourceKind, Callable[[Path], list[Row]]] = {
-    SourceKind.LABELS: partial(read_sheet, columns=label_sheets.COLUMNS),
-    SourceKind.PHASES: partial(read_sheet, columns=phase_rules.COLUMNS),
-    SourceKind.MASK_TABLE: partial(read_sheet, columns=mask_files.COLUMNS),
-    SourceKind.BOXES: read_boxes,
-}
+SHEETS = SourceKind.LABELS, SourceKind.PHASES, SourceKind.MASK_TABLE, SourceKind.BOXES
+
+
+def _read(kind: SourceKind, path: Path, targets: list[Target], copy: Sequence[Row] = ()) -> list[Row]:
+    """A label sheet needs a target's column, unless its `copy` shows that it is for a target which has been removed."""
+    if kind is SourceKind.LABELS:
+        return read_labels(path, targets, not copy or any(each.topic in copy[0].cells for each in targets))
+    if kind is SourceKind.BOXES:
+        return read_boxes(path)
+    return read_sheet(path, phase_rules.COLUMNS if kind is SourceKind.PHASES else mask_files.COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class Request:
     def of(
         cls,
         source: Path | Query,
+        targets: list[Target],
         labels: Path | None = None,
         masks: Path | None = None,
         phases: Path | None = None,
@@ -85,7 +90,7 @@ class Request:
         for each in given[len(queries) :]:
             if not each.path.exists():
                 raise SetupError(f"{each.path} does not exist. If it is on a share, check that the share is mounted.")
-        sheets = {each: SHEETS[each.kind](each.path) for each in given if each.kind in SHEETS}
+        sheets = {each: _read(each.kind, each.path, targets) for each in given if each.kind in SHEETS}
         return cls(given, sheets, allow_missing, None, queries)
 
     @property
@@ -153,13 +158,14 @@ class Request:
                 scan.source = remember_source(connection, site, each, self.given_at)
             elif each.kind in SHEETS:
                 remember_source(connection, site, each, self.given_at)
-        read = {}
+        read, targets = {}, stored_targets(connection)
         needed = [SourceKind.BOXES, *([SourceKind.MASK_TABLE] if self.of_kind(SourceKind.ARCHIVE) else [])]
         for each in remembered(connection, *SHEETS):
             if (path := site.local(each.path)).exists():
-                read[each] = self.sheets.get(replace(each, id=0)) or SHEETS[each.kind](path)
+                given = self.sheets.get(replace(each, id=0))
+                read[each] = given or _read(each.kind, path, targets, copy_of(connection, each))
                 if each.kind in COPIED:
-                    keep_copy(connection, each, read[each])
+                    keep_copy(connection, each, read[each], targets)
             elif self.allow_missing:
                 forget(connection, each)
                 if each.kind not in COPIED:

@@ -1,6 +1,7 @@
 """Taking an archive in: from its files to stacks with phases, and lesions with outlines."""
 
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -21,6 +22,8 @@ from hepaflow.orchestrator.intake.masks.segmentation import add_automatic, plan_
 from hepaflow.orchestrator.intake.request import Request
 from hepaflow.orchestrator.intake.sources import Source
 from hepaflow.orchestrator.intake.tables.sheets import Row
+from hepaflow.workers.runtime.registry import Task
+from hepaflow.workers.tasks import ASSEMBLE, INDEX, SEGMENT, SURVEY
 
 
 def index(site: Installation, dispatcher: Dispatcher, request: Request, scans: list[FolderScan]) -> None:
@@ -29,9 +32,9 @@ def index(site: Installation, dispatcher: Dispatcher, request: Request, scans: l
         asked_for = (ids for source, ids in planned if source.kind is SourceKind.ARCHIVE or request.covers(source.path))
         return [job_id for ids in asked_for for job_id in ids]
 
-    dispatcher.complete("index", "Reading headers", plan)
+    dispatcher.complete(INDEX, plan)
     sort = partial(plan_assembly, dispatcher=dispatcher, source_ids=[scan.source.id for scan in scans])
-    dispatcher.complete("assemble", "Sorting slices into stacks", sort)
+    dispatcher.complete(ASSEMBLE, sort)
     with exclusive(site.engine) as connection:
         for scan in scans:
             settle(connection, scan)
@@ -47,13 +50,13 @@ def outline(
     tables = {source: rows for source, rows in sheets.items() if source.kind is SourceKind.MASK_TABLE}
     phases = [rows for source, rows in sheets.items() if source.kind is SourceKind.PHASES]
 
-    def advance(connection: Connection) -> tuple[str, str, list[int]] | None:
+    def advance(connection: Connection) -> tuple[Task[Any, Any], list[int]] | None:
         """The jobs to wait for, or None once all is stored."""
         alone, problems = dispatcher.is_alone(connection), list[Problem]()
         plan_surveys(connection, dispatcher, masks := list_masks(connection, site, tables, problems))
         own = (m.job_id for m in masks if alone or request.covers(m.full_path) or request.covers(m.source.path))
         if waiting := jobs.unsettled(connection, own):
-            return "survey", "Reading masks", waiting
+            return SURVEY, waiting
         catalogue = load_catalogue(connection)
         problems += store_rules(connection, phases, catalogue) if phases else []
         name_phases(connection, catalogue)
@@ -61,7 +64,7 @@ def outline(
         planned = plan_segmentation(connection, dispatcher, catalogue, placing, site.segmenter)
         own = (job_id for stack, job_id in planned.items() if alone or request.covers(stack.folder))
         if waiting := jobs.unsettled(connection, own):
-            return "segment", "Segmenting", waiting
+            return SEGMENT, waiting
         add_automatic(connection, planned, placing)
         store_outlines(connection, catalogue, placing)
         store_outcomes(connection, placing.outcomes)

@@ -1,102 +1,98 @@
-"""The kinds of model, as planning sees them: their jobs, their settings, and how their inputs come about."""
+"""The CNN on crops around each lesion."""
 
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Annotated, Any, Self
 
-from hepaflow.db import jobs
+from pydantic import Field, PositiveInt, model_validator
+from sqlalchemy import Row
+
 from hepaflow.db.embeddings import stored_keys
-from hepaflow.db.enums import ModelKind
 from hepaflow.db.installation import Installation
+from hepaflow.db.jobs import Plan
 from hepaflow.db.rows import batches, digest
-from hepaflow.db.tables import problems
-from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher
-from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.dispatch.dispatcher import RunContext
+from hepaflow.orchestrator.models.kind import Design, KindSettings, ModelKind
+from hepaflow.orchestrator.settings import LIVER_WINDOW, Window
 from hepaflow.workers import fingerprints, versions
-from hepaflow.workers.errors import InputError
-from hepaflow.workers.vision.catalogue import WHOLE_3D, Design
+from hepaflow.workers.learning.model import CNNModel
+from hepaflow.workers.tasks import CROP, EMBED, PREDICT_CNN, TRAIN_CNN, WEIGHTS, Crop, Embed, Weights
+from hepaflow.workers.vision.catalogue import BACKBONES, WHOLE_3D, CNNDesign
 
 _CROPS_PER_JOB = 32
 
 
-class Learner(Protocol):
-    kind: ModelKind
-    training: str
-    predicting: str
+class CNNSettings(KindSettings):
+    backbone: str = "resnet50"
+    window: Window = LIVER_WINDOW
+    epochs: PositiveInt = 500
+    folds: Annotated[int, Field(ge=1, le=5)] | None = None
 
-    def settings(self) -> dict[str, Any]:
-        """What a model trained now is trained under."""
-
-    def inputs(self, settings: dict[str, Any], extractions: Collection[int]) -> dict[int, Any]:
-        """For each outline, known by its extraction job, what a job needs to find its input. Omits those that fail."""
-
-
-class LSR:
-    kind, training, predicting = ModelKind.LSR, "train", "predict"
-
-    def settings(self) -> dict[str, Any]:
-        return {}
-
-    def inputs(self, settings: dict[str, Any], extractions: Collection[int]) -> dict[int, Any]:
-        return {job_id: job_id for job_id in extractions}
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.backbone not in BACKBONES:
+            raise ValueError(f"the backbone must be one of {', '.join(BACKBONES)}")
+        return self
 
 
-class CNN:
-    kind, training, predicting = ModelKind.CNN, "train_cnn", "predict_cnn"
+class CNN(ModelKind):
+    title, version, training, predicting, schema = "the CNN", versions.CNN, TRAIN_CNN, PREDICT_CNN, CNNSettings
+    long_training = TRAIN_CNN
 
-    def __init__(self, settings: Settings, site: Installation, dispatcher: Dispatcher) -> None:
-        self._settings, self._site, self._dispatcher = settings, site, dispatcher
-
-    def settings(self) -> dict[str, Any]:
+    def design(self, run: RunContext, members: Sequence[Any]) -> Design:
         """Raises if the backbone's weights cannot be had."""
-        own, folder = self._settings.cnn, self._settings.weights
-        design = Design(own.backbone, own.window, own.epochs, own.folds or (1 if own.backbone == WHOLE_3D else 5))
-        if not design.frozen:
-            return asdict(design)
-        weights = fetch_weights(self._site, self._dispatcher, own.backbone, folder)
-        return asdict(replace(design, weights=weights))
+        own = self.settings(run.settings)
+        design = CNNDesign(own.backbone, own.window, own.epochs, own.folds or (1 if own.backbone == WHOLE_3D else 5))
+        return asdict(replace(design, weights=fetch_weights(run, own.backbone)) if design.frozen else design)
 
-    def inputs(self, settings: dict[str, Any], extractions: Collection[int]) -> dict[int, Any]:
-        design = Design(**settings)
-        crops = self._crops(design, extractions)
-        if not design.frozen:
+    def prepare(self, run: RunContext, design: Design, needed: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        """Each extraction's crop or, for a frozen backbone, the key of that crop's embeddings."""
+        own, extractions = CNNDesign(**design), sorted(needed)
+        made = run.dispatcher.work(CROP, [crop_plan(own, each) for each in extractions])
+        crops = {job_id: crop for job_id, crop in zip(extractions, made.values(), strict=True) if crop}
+        if not own.weights:
             return crops
-        common = {"backbone": design.backbone, "weights": design.weights, "window": design.window}
-        keys = {crop: digest(versions.CROPS, common, crop) for crop in crops.values()}
-        stored = self._stored(keys.values())
-        new = batches(((key, crop) for crop, key in keys.items() if key not in stored), _CROPS_PER_JOB)
-        payloads = [common | {"crops": dict(batch)} for batch in new]
-        self._dispatcher.work(
-            "embed", "Embedding crops", [jobs.Plan(digest("embed", payload), payload) for payload in payloads]
+
+        def stored() -> set[str]:
+            with run.site.engine.connect() as connection:
+                return stored_keys(connection, keys.values())
+
+        common = {"backbone": own.backbone, "weights": own.weights, "window": own.window}
+        keys = {crop: digest(self.version, common, crop) for crop in crops.values()}
+        known = stored()
+        new = batches(((key, crop) for crop, key in keys.items() if key not in known), _CROPS_PER_JOB)
+        payloads = [Embed(backbone=own.backbone, weights=own.weights, window=own.window, crops=dict(x)) for x in new]
+        run.dispatcher.work(EMBED, [Plan(digest("embed", payload), payload) for payload in payloads])
+        known = stored() if payloads else known
+        return {job_id: keys[crop] for job_id, crop in crops.items() if keys[crop] in known}
+
+    def explain(self, site: Installation, prediction: Row[Any]) -> dict[str, Any]:
+        return {"activation": prediction.lesion_id is not None}
+
+    def artifacts(self, content: bytes) -> list[str]:
+        """A frozen backbone travels too, so that the other hospital runs the very same network."""
+        model = CNNModel.from_bytes(content)
+        return [name for name in (model.weights, model.design["weights"]) if name]
+
+    def fits(self, entry: Any, content: bytes) -> bool:
+        model, stated = CNNModel.checked(content), (entry.settings, entry.phases.split("+"), entry.figures["threshold"])
+        return (
+            CNNDesign(**model.design).backbone in BACKBONES and (model.design, model.phases, model.threshold) == stated
         )
-        stored = self._stored(keys.values()) if payloads else stored
-        return {job_id: keys[crop] for job_id, crop in crops.items() if keys[crop] in stored}
-
-    def _crops(self, design: Design, extractions: Collection[int]) -> dict[int, str]:
-        made = self._dispatcher.work(
-            "crop", "Cropping lesions", [crop_plan(design, each) for each in sorted(extractions)]
-        )
-        return {job_id: crop for job_id, crop in zip(sorted(extractions), made.values(), strict=True) if crop}
-
-    def _stored(self, keys: Collection[str]) -> set[str]:
-        with self._site.engine.connect() as connection:
-            return stored_keys(connection, keys)
 
 
-def crop_plan(design: Design, extraction_id: int) -> jobs.Plan:
-    payload = {"extraction": extraction_id, "cube": not design.frozen}
-    return jobs.Plan(digest("crop", versions.CROPS, payload), payload)
+def crop_plan(design: CNNDesign, extraction_id: int) -> Plan[Crop]:
+    payload = Crop(extraction=extraction_id, cube=not design.frozen)
+    return Plan(digest("crop", versions.CNN, payload), payload)
 
 
-def fetch_weights(site: Installation, dispatcher: Dispatcher, name: str, folder: Path | None) -> str:
+def fetch_weights(run: RunContext, name: str) -> str:
     """Their artifact. Raises if they cannot be had."""
-    payload = {"backbone": name, "folder": folder and str(folder.absolute())}
+    folder = run.settings.weights
+    payload = Weights(backbone=name, folder=str(folder.absolute()) if folder else None)
     file = folder and folder / f"{name}.safetensors"
-    plan = jobs.Plan(digest("weights", payload, file and file.exists() and fingerprints.stamp(file)), payload)
-    ((job_id, weights),) = dispatcher.work("weights", "Fetching weights", [plan], insist=True).items()
+    plan = Plan(digest("weights", payload, file and file.exists() and fingerprints.stamp(file)), payload)
+    ((job_id, weights),) = run.dispatcher.work(WEIGHTS, [plan], insist=True).items()
     if weights is None:
-        with site.engine.connect() as connection:
-            problem = connection.execute(problems.select().where(problems.c.job_id == job_id)).one()
-        raise InputError(problem.code, problem.reason, problem.remedy)
-    return str(weights)
+        raise run.dispatcher.failure(job_id)
+    return weights

@@ -1,168 +1,139 @@
-"""Training the detector by folds, and applying it."""
+"""The Faster R-CNN that finds dilated bile ducts. A study's score is the share of its slices that have one."""
 
-from collections.abc import Container
-from dataclasses import asdict, dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Literal, Self
 
 import numpy as np
-from sqlalchemy import Connection
+from pydantic import PositiveInt, model_validator
+from sqlalchemy import Connection, Row
 
-from hepaflow.db import jobs
-from hepaflow.db.enums import ModelKind, Split, Task
-from hepaflow.db.installation import Installation
-from hepaflow.db.problems import Problem, link_to_study, replace_problems
-from hepaflow.db.queries import champions, imported
-from hepaflow.db.rows import batches, digest
-from hepaflow.db.tables import findings
+from hepaflow.db.enums import Level, Split
+from hepaflow.db.jobs import Plan
+from hepaflow.db.problems import link_to_study
+from hepaflow.db.queries import has_boxes
+from hepaflow.db.rows import digest
+from hepaflow.orchestrator.datasets.cohort import Cohort, study_labels
 from hepaflow.orchestrator.datasets.scans import Scan, load_scans
-from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher
+from hepaflow.orchestrator.dispatch.dispatcher import RunContext
 from hepaflow.orchestrator.models.cnn import fetch_weights
-from hepaflow.orchestrator.models.promotion import Judge
-from hepaflow.orchestrator.models.serving import make_current, stored_scores
-from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.models.kind import Design, KindSettings, ModelKind, Phases
+from hepaflow.orchestrator.settings import LIVER_WINDOW, Window
+from hepaflow.orchestrator.targets import Target
 from hepaflow.workers import versions
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.phases import Phase
 from hepaflow.workers.learning.folds import grouped_folds
-from hepaflow.workers.learning.verdict import Evidence
+from hepaflow.workers.learning.model import DetectorModel
+from hepaflow.workers.tasks import (
+    ASSESS_DETECTOR,
+    DETECT,
+    SLICES,
+    TRAIN_DETECTOR,
+    AssessDetector,
+    FitDetector,
+    Slices,
+    Train,
+)
 from hepaflow.workers.vision.catalogue import COCO, EPOCHS, PRESETS, DetectorDesign
 
 LEAST_MARKED = 4
 """`train` patients with a duct: one for each fold."""
 
-_STUDIES_PER_JOB = 8
+
+class DetectorSettings(KindSettings):
+    preset: Literal["paper", "cpu"] | None = None
+    recipe: Literal["paper", "later", "quick"] | None = None
+    start: Literal["imagenet", "coco"] = "imagenet"
+    epochs: PositiveInt | None = None
+    folds: Literal[0, 2, 3, 4] = 4
+    window: Window = LIVER_WINDOW
+    picture_window: Window | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.preset, self.start) == ("cpu", "coco"):
+            raise ValueError("COCO's weights fit the paper's preset only")
+        return self
 
 
-@dataclass(frozen=True)
-class Detection:
-    settings: Settings
-    site: Installation
-    dispatcher: Dispatcher
+class Detector(ModelKind):
+    title, version, training, predicting = "dilated bile ducts", versions.DETECTOR, ASSESS_DETECTOR, DETECT
+    schema, uses_features, share_of, batch = DetectorSettings, False, "slices with a dilated duct", 8
+    long_training = TRAIN_DETECTOR
 
-    def train(self, challenge: bool) -> list[int]:
-        """Returns the new versions. Without `challenge`, only if there is no champion."""
-        with self.site.engine.connect() as connection:
-            scans = load_scans(connection)
-        evidence, approval = partial(self._evidence, scans), self.settings.require_approval
-        judge = Judge(self.site, self.dispatcher.run_id, ModelKind.DETECTOR, evidence, approval)
-        judged = judge.judge()
-        with self.site.engine.connect() as connection:
-            if champions(connection, ModelKind.DETECTOR) and not challenge:
-                return judged
-        members = [
-            s for s in scans if s.split == Split.TRAIN and (s.marks["slices"] or s.has_ducts or s.label is not None)
-        ]
-        _check_enough(members)
-        design = self._design(members)
-        prepared = self._prepared(members, design.window)
-        _check_enough(members := [scan for scan in members if scan.id in prepared])
-        return judged + judge.judge(self._fit(design, members, prepared))
+    def learns(self, target: Target) -> bool:
+        return target.level is Level.STUDY and self.name in (target.models or ())
 
-    def _design(self, members: list[Scan]) -> DetectorDesign:
-        own = self.settings.detector
-        preset = own.preset or ("paper" if own.start == COCO or self.dispatcher.queues["gpu"].has_hardware() else "cpu")
+    def is_requested(self, connection: Connection) -> bool:
+        return has_boxes(connection)
+
+    def samples(self, connection: Connection, cohort: Cohort, target: Target) -> list[Scan]:
+        return load_scans(connection, study_labels(connection, target))
+
+    def training_sets(self, samples: Sequence[Scan]) -> dict[Phases, list[Scan]]:
+        known = [scan for scan in samples if scan.marks["slices"] or scan.has_ducts or scan.label is not None]
+        return {(Phase.VENOUS,): [scan for scan in known if scan.split == Split.TRAIN]} if known else {}
+
+    def shortage(self, members: Sequence[Scan], target: Target) -> InputError | None:
+        count = len({scan.patient_id for scan in members if scan.has_ducts})
+        reason = f"The train split has {count} patients with a marked duct, and the detector needs {LEAST_MARKED}."
+        remedy = "Mark ducts, and give them with --boxes."
+        return InputError("too-few-patients", reason, remedy) if count < LEAST_MARKED else None
+
+    def design(self, run: RunContext, members: Sequence[Scan]) -> Design:
+        own = self.settings(run.settings)
+        preset = own.preset or ("paper" if own.start == COCO or run.dispatcher.queues["gpu"].has_hardware() else "cpu")
         recipe = own.recipe or ("later" if preset == "paper" else "quick")
         window = own.picture_window if any(scan.pictures for scan in members) else own.window
         if window is None and any(scan.stack_id for scan in members):
             raise _no_window()
-        start = COCO if own.start == COCO else PRESETS[preset].backbone
-        weights = fetch_weights(self.site, self.dispatcher, start, self.settings.weights)
-        return DetectorDesign(preset, recipe, own.epochs or EPOCHS[recipe], window, weights)
+        weights = fetch_weights(run, COCO if own.start == COCO else PRESETS[preset].backbone)
+        return asdict(DetectorDesign(preset, recipe, own.epochs or EPOCHS[recipe], window, weights))
 
-    def _prepared(self, scans: list[Scan], window: Any) -> dict[int, Any]:
-        """By study, without those that fail."""
+    def prepare(self, run: RunContext, design: Design, needed: Mapping[str, Scan]) -> dict[str, Any]:
         plans = []
-        for scan in scans:
-            payload = {"stack": scan.stack_id, "pictures": scan.pictures, "marks": scan.marks, "window": window}
-            plans.append(jobs.Plan(digest("slices", versions.DETECTOR, scan.id, scan.inputs, payload), payload))
-        results = self.dispatcher.work("slices", "Preparing slices", plans)
-        with self.site.engine.begin() as connection:
-            for scan, (job_id, result) in zip(scans, results.items(), strict=True):
+        for inputs, scan in needed.items():
+            payload = Slices(stack=scan.stack_id, pictures=scan.pictures, marks=scan.marks, window=design["window"])
+            plans.append(Plan(digest("slices", self.version, scan.id, inputs, payload), payload))
+        results = run.dispatcher.work(SLICES, plans)
+        with run.site.engine.begin() as connection:
+            for scan, (job_id, result) in zip(needed.values(), results.items(), strict=True):
                 if result is None:
                     link_to_study(connection, job_id, scan.id)
-        return {scan.id: result for scan, result in zip(scans, results.values(), strict=True) if result}
+        return {inputs: result for inputs, result in zip(needed, results.values(), strict=True) if result}
 
-    def _fit(self, design: DetectorDesign, members: list[Scan], prepared: dict[int, Any]) -> list[int]:
-        """Each fold is a job, and so is the last fit, on all of them. Returns the job that makes the model, if any."""
-        count = self.settings.detector.folds
-        folds = _folds(members, count) if count else [-1] * len(members)
-        parts = [[scan for scan, own in zip(members, folds, strict=True) if own == fold] for fold in range(count)]
+    def payload(self, run: RunContext, train: Train, members: Sequence[Scan], prepared: Mapping[str, Any]) -> Any:
+        """Each fold is a job, and so is the last fit, on all the studies. Patients with ducts are dealt first."""
+        count = self.settings(run.settings).folds
+        marked, patients = np.array([scan.has_ducts for scan in members]), np.array([scan.group for scan in members])
+        folds = grouped_folds(marked, patients, seed=0, folds=count or 1)
+        parts = [[members[n] for n in np.flatnonzero(folds == fold).tolist()] for fold in range(count)]
 
-        def plan(held_out: list[Scan]) -> jobs.Plan:
+        def listed(scans: Sequence[Scan]) -> list[dict[str, Any]]:
+            return [prepared[scan.inputs[Phase.VENOUS]] | {"complete": scan.complete} for scan in scans]
+
+        def plan(held_out: list[Scan]) -> Plan[FitDetector]:
             out = {scan.id for scan in held_out}
-            lists = {"taught": [scan for scan in members if scan.id not in out], "held_out": held_out}
-            payload = {name: [prepared[s.id] | {"complete": s.complete} for s in own] for name, own in lists.items()}
-            return jobs.Plan(digest("fit", versions.DETECTOR, whole := payload | {"settings": asdict(design)}), whole)
+            taught = listed([scan for scan in members if scan.id not in out])
+            fit = FitDetector(taught=taught, held_out=listed(held_out), settings=train["settings"])
+            return Plan(digest("fit", self.version, fit), fit)
 
-        results = self.dispatcher.work("train_detector", "Training the detector", [*map(plan, parts), plan([])])
-        if None in results.values():
-            return []
+        if None in (results := run.dispatcher.work(TRAIN_DETECTOR, [*map(plan, parts), plan([])])).values():
+            return None
         *fold_jobs, last = results
         known = ([{"patient": s.group, "label": s.label, "clinical": s.clinical} for s in own] for own in parts)
-        payload = {
-            "task": Task.BDTT,
-            "phases": [Phase.VENOUS],
-            "recipe": None,
-            "settings": asdict(design),
-            "sensitivity": self.settings.sensitivity,
-            "last": last,
-            "folds": list(zip(fold_jobs, known, strict=True)),
-            "patients": len({scan.patient_id for scan in members}),
-            "taught": [scan.lesson for scan in members],
-        }
-        return list(
-            self.dispatcher.work("assess_detector", "Assessing it", [jobs.Plan(digest("assess", payload), payload)])
-        )
+        return AssessDetector(**train, last=last, folds=list(zip(fold_jobs, known, strict=True)))
 
-    def _evidence(self, scans: list[Scan], rivals: list[Any]) -> Evidence:
-        members = [scan for scan in scans if scan.split == Split.VALIDATION and scan.label is not None]
-        return Evidence.of(members, {row.id: self._shares(row, members) for row in rivals})
+    def refusal(self, model: Row[Any], sample: Scan) -> InputError | None:
+        return _no_window() if sample.stack_id and not model.settings["window"] else None
 
-    def _shares(self, model: Any, scans: list[Scan]) -> dict[int, float]:
-        """Detects in those that the model has not read as they are now."""
+    def artifacts(self, content: bytes) -> list[str]:
+        return [DetectorModel.from_bytes(content).weights]
 
-        def stored() -> dict[int, float]:
-            with self.site.engine.connect() as connection:
-                return stored_scores(connection, model, scans)
-
-        window, known = model.settings["window"], stored()
-        missing = [scan for scan in scans if scan.id not in known and (window or scan.pictures)]
-        prepared = self._prepared(missing, window) if missing else {}
-        rows = ([scan.id, scan.inputs, prepared[scan.id]] for scan in missing if scan.id in prepared)
-        payloads = [
-            {"model": model.id, "artifact": model.artifact, "studies": own} for own in batches(rows, _STUDIES_PER_JOB)
-        ]
-        self.dispatcher.work("detect", "Looking for ducts", [jobs.Plan(digest("detect", p), p) for p in payloads])
-        return stored()
-
-    def predict(self, studies: Container[int] | None) -> None:
-        with self.site.engine.connect() as connection:
-            scans, serving = load_scans(connection), champions(connection, ModelKind.DETECTOR)
-            serving += imported(connection, ModelKind.DETECTOR)
-        for model in serving:
-            self._shares(model, [scan for scan in scans if studies is None or scan.id in studies])
-
-
-def match_detector(connection: Connection) -> None:
-    """The champion's findings on today's images are the current ones."""
-    serving = champions(connection, ModelKind.DETECTOR)
-    scans = load_scans(connection) if serving else []
-    make_current(connection, findings, {(scan.id, model.id, scan.inputs) for scan in scans for model in serving})
-    unread = (scan for scan in scans if scan.stack_id and not serving[0].settings["window"])
-    replace_problems(connection, "detector", (Problem.of(f"study {s.id}", _no_window(), study_id=s.id) for s in unread))
-
-
-def _folds(members: list[Scan], count: int) -> list[int]:
-    """Patients with ducts are dealt first, so that every fold has some."""
-    marked, patients = np.array([scan.has_ducts for scan in members]), np.array([scan.group for scan in members])
-    return list(grouped_folds(marked, patients, seed=0, folds=count))
-
-
-def _check_enough(members: list[Scan]) -> None:
-    if (count := len({scan.patient_id for scan in members if scan.has_ducts})) < LEAST_MARKED:
-        reason = f"The train split has {count} patients with a marked duct, and needs {LEAST_MARKED}."
-        raise InputError("too-few-patients", reason, "Mark ducts, and give them with --boxes.")
+    def fits(self, entry: Any, content: bytes) -> bool:
+        design = DetectorModel.checked(content).design
+        return DetectorDesign(**design).preset in PRESETS and (design, Phase.VENOUS) == (entry.settings, entry.phases)
 
 
 def _no_window() -> InputError:

@@ -1,75 +1,94 @@
-"""Planning a model for each set of phases that has enough patients."""
+"""Planning a model for each target and each set of phases that has enough patients."""
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import literal
+from sqlalchemy import literal, select
 
-from hepaflow.db import jobs
 from hepaflow.db.connection import exclusive
-from hepaflow.db.enums import Split, Task
-from hepaflow.db.installation import Installation
-from hepaflow.db.problems import Problem, replace_problems
-from hepaflow.db.queries import champions
-from hepaflow.db.rows import digest, setting
-from hepaflow.orchestrator.datasets.cohort import Cohort, Lesion, patients_of_each_class
-from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher
-from hepaflow.orchestrator.models.cnn import Learner
-from hepaflow.workers import versions
-from hepaflow.workers.imaging.phases import MODELLED
-from hepaflow.workers.learning.verdict import LEAST_PATIENTS
+from hepaflow.db.enums import ModelStatus
+from hepaflow.db.jobs import Plan
+from hepaflow.db.problems import Problem
+from hepaflow.db.rows import batches, digest, setting
+from hepaflow.db.tables import training_samples, training_sets
+from hepaflow.orchestrator.datasets.cohort import Sample, patients_of_each_class
+from hepaflow.orchestrator.dispatch.dispatcher import RunContext
+from hepaflow.orchestrator.models.kind import Dataset, Design, ModelKind, Phases
+from hepaflow.workers.tasks import Train
+
+OUTDATED = 0.1
+"""A champion is challenged without waiting for the night once more of its samples have changed than this share of
+its patients."""
 
 
-def phase_sets(cohort: Cohort) -> dict[tuple[str, ...], list[Lesion]]:
-    """Each set of phases with its labelled `train` lesions, the largest sets first."""
-    present = [phase for phase in MODELLED if any(phase in lesion.vectors for lesion in cohort.lesions)]
-    sets = (each for size in range(len(present), 0, -1) for each in combinations(present, size))
-    return {phases: cohort.labelled(Split.TRAIN, phases) for phases in sets}
+def train(
+    run: RunContext, kind: ModelKind, datasets: Sequence[Dataset], challenge: bool
+) -> tuple[list[int], list[Problem]]:
+    """Returns the jobs, and why a target got none. Without `challenge`, a champion is left alone unless outdated."""
+    plans, problems, is_everything = list[Plan[Any]](), [], True
+    for dataset in datasets:
+        with run.site.engine.connect() as connection:
+            champions = dataset.models(connection, ModelStatus.CHAMPION)
+        kept = {each.phases for each in champions if not challenge and each.changed <= OUTDATED * each.patients}
+        is_everything &= not kept
+        sets = kind.training_sets(dataset.samples)
+        largest = max(sets.values(), key=lambda members: sorted(patients_of_each_class(members)), default=None)
+        if largest is not None and not kept and (shortage := kind.shortage(largest, dataset.target)):
+            problems.append(Problem.of(f"task {dataset.target.name}", shortage))
+        plans += _plans(run, dataset, {phases: own for phases, own in sets.items() if "+".join(phases) not in kept})
+    return list(run.dispatcher.work(kind.training, plans, literal(is_everything))), problems
 
 
-def listed(members: list[Lesion], phases: Sequence[str], inputs: dict[int, Any]) -> list[list[Any]]:
-    """As a training job takes them."""
-    return [[each.group, each.label, [inputs[v] for v in each.vectors_in(phases)]] for each in members]
+def _plans(run: RunContext, dataset: Dataset, sets: Mapping[Phases, list[Sample]]) -> Iterator[Plan[Any]]:
+    kind = dataset.kind
+    if not (sets := {phases: own for phases, own in sets.items() if not kind.shortage(own, dataset.target)}):
+        return
+    design = kind.design(run, next(iter(sets.values())))
+    prepared = kind.prepare(run, design, needed_inputs(sets.items()))
+    for phases, members in sets.items():
+        usable = [each for each in members if all(x in prepared for x in each.inputs_in(phases))]
+        if not kind.shortage(usable, dataset.target):
+            common = training_payload(run, dataset, design, phases, usable, prepared)
+            if payload := kind.payload(run, common, usable, prepared):
+                yield Plan(digest("train", payload), payload)
 
 
-def train_learner(
-    site: Installation,
-    dispatcher: Dispatcher,
-    learner: Learner,
-    cohort: Cohort,
-    challenge: bool,
-    sensitivity: float | None,
-) -> list[int]:
-    """Returns the jobs. Without `challenge`, only the sets that have no champion are trained."""
-    with site.engine.connect() as connection:
-        recipe_id, served = setting(connection, "recipe"), {row.phases for row in champions(connection, learner.kind)}
-    sets, plans = phase_sets(cohort), []
-    if wanted := {p: own for p, own in sets.items() if enough(own) and (challenge or "+".join(p) not in served)}:
-        settings = learner.settings()
-        common = {"task": Task.HCC, "recipe": recipe_id, "settings": settings, "sensitivity": sensitivity}
-        inputs = learner.inputs(settings, {v for p, own in wanted.items() for x in own for v in x.vectors_in(p)})
-        for phases, members in wanted.items():
-            if enough(usable := [each for each in members if all(v in inputs for v in each.vectors_in(phases))]):
-                taught = [[each.study_id, each.id, each.label] for each in usable]
-                payload = common | {"phases": phases, "lesions": listed(usable, phases, inputs), "taught": taught}
-                plans.append(jobs.Plan(digest(learner.training, versions.LEARNING, payload), payload))
-
-    with exclusive(site.engine) as connection:
-        best = max(map(patients_of_each_class, sets.values()), key=sorted, default=(0, 0))
-        lacking = cohort.lesions and min(best) < LEAST_PATIENTS and (challenge or not served)
-        replace_problems(connection, "training", [_too_few(*best)] if lacking else [])
-    activity = f"Training the {learner.kind.upper()}"
-    return list(dispatcher.work(learner.training, activity, plans, literal(challenge or not served)))
+def needed_inputs(sets: Iterable[tuple[Sequence[str], Iterable[Sample]]]) -> dict[Any, Sample]:
+    return {each: sample for phases, members in sets for sample in members for each in sample.inputs_in(phases)}
 
 
-def enough(members: list[Lesion]) -> bool:
-    return min(patients_of_each_class(members)) >= LEAST_PATIENTS
-
-
-def _too_few(positive: int, negative: int) -> Problem:
-    reason = (
-        f"No model was trained: the train split has {positive} patients with HCC and {negative} without, "
-        f"and needs {LEAST_PATIENTS} of each."
+def training_payload(
+    run: RunContext,
+    dataset: Dataset,
+    design: Design,
+    phases: Phases,
+    members: Sequence[Sample],
+    prepared: Mapping[Any, Any],
+) -> Train:
+    """Stores the training set. It is known by its samples' content, so files that move train nothing again."""
+    kind, columns = dataset.kind, ("study_id", "lesion_id", "group", "label", "content")
+    facts = [(each.study_id, each.lesion_id, each.group, each.label, each.content_in(phases)) for each in members]
+    with exclusive(run.site.engine) as connection:
+        recipe_id = setting(connection, "recipe") if kind.uses_features else None
+        key = digest(dataset.target.name, kind.name, kind.version, phases, recipe_id, design, facts)
+        if (set_id := connection.scalar(select(training_sets.c.id).filter_by(key=key))) is None:
+            set_id = connection.execute(
+                training_sets.insert().values(key=key).returning(training_sets.c.id)
+            ).scalar_one()
+            rows = (
+                dict(zip(columns, own, strict=True), training_set_id=set_id, sample_id=sample.id, position=position)
+                | {"inputs": [prepared[each] for each in sample.inputs_in(phases)]}
+                for position, (sample, own) in enumerate(zip(members, facts, strict=True))
+            )
+            for batch in batches(rows):
+                connection.execute(training_samples.insert(), batch)
+    return Train(
+        task=dataset.target.name,
+        kind=kind.name,
+        method=kind.version,
+        phases=list(phases),
+        recipe=recipe_id,
+        settings=design,
+        sensitivity=run.settings.sensitivity,
+        training_set=set_id,
     )
-    return Problem("task hcc", "too-few-patients", reason, "Label more patients; 60% of them go to train.")

@@ -5,7 +5,7 @@ import io
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import wraps
-from itertools import groupby
+from itertools import cycle, groupby
 from typing import Any
 
 BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#d9730d", "#2e8b6b", "#80868b"
@@ -69,7 +69,7 @@ def _with_bars(
 @_chart
 def calibration(axes: Any, bins: list[Any]) -> None:
     _with_bars(axes, [each["predicted"] for each in bins], bins, fmt="o-", color=BLUE)
-    _square(axes, "Predicted probability", "Share that is HCC")
+    _square(axes, "Predicted probability", "Share that is positive")
 
 
 @_chart
@@ -85,15 +85,15 @@ def search(axes: Any, trials: dict[str, list[float]]) -> None:
 
 
 @_chart
-def weights(axes: Any, model: dict[str, Any], stability: list[float] | None) -> None:
+def weights(axes: Any, model: dict[str, Any], stability: list[float]) -> None:
     order = sorted(range(len(model["weights"])), key=lambda n: abs(model["weights"][n]))[-MOST_FEATURES:]
     values = [model["weights"][n] for n in order]
     axes.figure.set_size_inches(7.4, 0.8 + 0.19 * len(order))
     names = [textwrap.shorten(" ".join(model["features"][n]).replace("_", " "), 70) for n in order]
     axes.barh(range(len(order)), values, color=[ORANGE if value > 0 else BLUE for value in values], tick_label=names)
-    for place, n in enumerate(order if stability else ()):
-        axes.text(1.01, place, f"{stability[n]:.0%}", va="center", transform=axes.get_yaxis_transform())  # type: ignore[index]
-    axes.set(xlabel="Log-odds of HCC for one standard deviation", ylim=(-0.7, len(order) - 0.3))
+    for place, n in enumerate(order):
+        axes.text(1.01, place, f"{stability[n]:.0%}", va="center", transform=axes.get_yaxis_transform())
+    axes.set(xlabel="Log-odds for one standard deviation", ylim=(-0.7, len(order) - 0.3))
 
 
 @_chart
@@ -144,9 +144,9 @@ def comparison(axes: Any, rows: list[dict[str, Any]]) -> None:
 @_chart
 def history(axes: Any, judged: list[Any]) -> None:
     axes.figure.set_size_inches(7.4, 2.6)
-    for kind, colour in ("lsr", BLUE), ("cnn", ORANGE), ("detector", GREEN):
+    for kind, colour in zip(dict.fromkeys(each[0] for each in judged), cycle((BLUE, ORANGE, GREEN, GREY))):
         for serves, face in (True, colour), (False, "white"):
-            if own := [each for each in judged if each[0] == kind and (each[2] == "champion") is serves]:
+            if own := [each for each in judged if each[0] == kind and each[2] is serves]:
                 label = f"{kind}, {'promoted' if serves else 'not promoted'}"
                 _with_bars(axes, [x[1] for x in own], [x[3] for x in own], fmt="o", color=colour, mfc=face, label=label)
     axes.set(xlabel="Version", ylabel="Validation AUC")

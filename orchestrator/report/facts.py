@@ -9,15 +9,15 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from hepaflow.db import runs, tables
-from hepaflow.db.enums import Command, ModelKind, Split, State
-from hepaflow.db.queries import TRUSTED, champions, listed_problems
+from hepaflow.db.enums import Command, Level, ModelStatus, Split, State
+from hepaflow.db.queries import TRUSTED, listed_problems, served_counts
 from hepaflow.db.rows import setting
 from hepaflow.db.store import ArtifactStore
-from hepaflow.db.tables import decisions, lesions, models, outlines, recipes, stacks, studies
-from hepaflow.orchestrator.datasets.cohort import Cohort
-from hepaflow.orchestrator.datasets.results import table_of
+from hepaflow.db.tables import decisions, lesions, models, outlines, predictions, recipes, stacks, studies
+from hepaflow.orchestrator.datasets.cohort import Cohort, Sample, labelled
+from hepaflow.orchestrator.export.status import file_counts, model_warnings, stage_counts
+from hepaflow.orchestrator.models.kind import Dataset, datasets
 from hepaflow.orchestrator.report.performance import performance
-from hepaflow.orchestrator.report.status import file_counts, model_warnings, stage_counts
 from hepaflow.workers import versions
 from hepaflow.workers.radiomics.recipe import load_recipe
 
@@ -29,28 +29,16 @@ def gather(connection: Connection, store: ArtifactStore, cohort: Cohort) -> dict
     codes = listed_problems().subquery().c.code
     live = studies.c.id.in_(select(stacks.c.study_id).where(~stacks.c.missing))
     scanners = select(studies.c.scanner, func.count()).where(live).group_by(studies.c.scanner)
-    history = select(decisions, *models.c["kind", "phases"]).join(models).order_by(decisions.c.id)
+    history = select(decisions, *models.c["task", "kind", "phases"]).join(models).order_by(decisions.c.id)
     made = [row._asdict() for row in connection.execute(history)]
-    kinds = []
-    for kind in ModelKind:
-        table = table_of(kind)
-        query = select(table.c.model_id, table.c.flags, func.count()).where(table.c.current)
-        served, flags = Counter[int](), Counter[str]()
-        for model_id, flagged, count in connection.execute(
-            query.join(models).filter_by(kind=kind).group_by(*table.c["model_id", "flags"])
-        ):
-            served[model_id] += count
-            flags.update(dict.fromkeys(flagged.split(), count))
-        if serving := [model for model in champions(connection, kind) if served[model.id]]:
-            whole = [_whole(store, model) | {"served": served[model.id]} for model in serving]
-            kinds.append(
-                {"kind": kind, "models": whole, "flags": dict(flags)} | performance(connection, cohort, kind, recipe)
-            )
+    promoted = {each["model_id"] for each in made if each["standing"] == ModelStatus.CHAMPION}
+    served, first = served_counts(connection), cohort.samples(connection, cohort.targets[0])
+    sections = [_section(connection, store, dataset, served) for dataset in datasets(connection, cohort)]
     return {
         "hepaflow": version("hepaflow"),
         "counts": (counts := stage_counts(connection)),
-        "flow": _flow(connection, cohort, counts),
-        "splits": [_split(cohort, split) for split in Split],
+        "flow": _flow(connection, first, counts),
+        "splits": [_split(first, split) for split in Split],
         "files": file_counts(connection),
         "problems": dict(connection.execute(select(codes, func.count()).group_by(codes).order_by(codes)).all()),
         "scanners": sorted(
@@ -58,36 +46,54 @@ def gather(connection: Connection, store: ArtifactStore, cohort: Cohort) -> dict
         ),
         "settings": list(_settings(connection, recipe)),
         "warnings": list(model_warnings(connection)),
-        "kinds": kinds,
+        "sections": [section for section in sections if section],
         "comparison": setting(connection, "comparison"),
         "decisions": made[-_LATEST_DECISIONS:],
         "judged": [
-            [each[key] for key in ("kind", "model_id", "standing")] + [auc]
+            [f"{each['task']}, {each['kind']}", each["model_id"], each["model_id"] in promoted, auc]
             for each in made
             if (auc := each["figures"].get("auc"))
         ],
     }
 
 
-def _whole(store: ArtifactStore, model: Any) -> dict[str, Any]:
-    shown = "id", "phases", "validated", "patients", "decision", "figures", "provenance", "settings", "artifact"
-    return {name: getattr(model, name) for name in shown} | {"content": json.loads(store.get(model.artifact))}
+def _section(connection: Connection, store: ArtifactStore, dataset: Dataset, served: dict[int, int]) -> dict[str, Any]:
+    """Empty if no model of it serves."""
+    if not (serving := [model for model in dataset.champions(connection) if model.id in served]):
+        return {}
+    own = predictions.c.current, predictions.c.model_id.in_([model.id for model in serving]), predictions.c.flags != ""
+    flags = Counter(
+        flag for text in connection.scalars(select(predictions.c.flags).where(*own)) for flag in text.split()
+    )
+    shown = "id", "phases", "validated", "patients", "figures", "provenance", "settings", "artifact"
+    return performance(connection, dataset, serving) | {
+        "title": dataset.title,
+        "positive": dataset.target.title,
+        "subjects": "Lesions" if dataset.target.level is Level.LESION else "Studies",
+        "share_of": dataset.kind.share_of,
+        "flags": dict(flags),
+        "models": [
+            {name: getattr(model, name) for name in shown}
+            | {"content": json.loads(store.get(model.artifact)), "served": served[model.id]}
+            for model in serving
+        ],
+    }
 
 
-def _flow(connection: Connection, cohort: Cohort, counts: dict[str, int]) -> list[dict[str, Any]]:
+def _flow(connection: Connection, samples: list[Sample], counts: dict[str, int]) -> list[dict[str, Any]]:
     """Each step has its count, and how many were lost on the way to it, and why."""
     live = lesions.c.id.in_(select(outlines.c.lesion_id).where(~outlines.c.missing))
     found = connection.execute(select(func.count()).select_from(studies)).scalar_one()
     outlined = len(connection.execute(select(lesions.c.study_id).where(live).distinct()).all())
     automatic = set(connection.scalars(select(lesions.c.id).where(live, ~TRUSTED)))
-    drawn = [lesion for lesion in cohort.lesions if lesion.id not in automatic]
+    drawn = [lesion for lesion in samples if lesion.id not in automatic]
     steps = [
         (found, "studies found", None),
         (counts["studies"], "studies with usable images", "have no usable stack, or have vanished"),
         (outlined, "studies with a lesion mask", "have no usable mask"),
         (counts["lesions"], "lesions outlined in them", None),
         (counts["extracted"], "lesions with features", "could not be measured"),
-        (len(cohort.lesions), "lesions in a named phase", "have no named phase, or a rejected mask"),
+        (len(samples), "lesions in a named phase", "have no named phase, or a rejected mask"),
         (len(drawn), "lesions whose mask a person gave or accepted", "have only an automatic mask"),
         (sum(lesion.label is not None for lesion in drawn), "lesions with a diagnosis", "have no usable label"),
     ]
@@ -97,8 +103,8 @@ def _flow(connection: Connection, cohort: Cohort, counts: dict[str, int]) -> lis
     ]
 
 
-def _split(cohort: Cohort, split: Split) -> dict[str, Any]:
-    members = cohort.labelled(split)
+def _split(samples: list[Sample], split: Split) -> dict[str, Any]:
+    members = labelled(samples, split)
     patients, positive = len({each.patient_id for each in members}), sum(bool(each.label) for each in members)
     return {"name": split, "patients": patients, "lesions": len(members), "positive": positive}
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, func, select
 
-from hepaflow.db.enums import ModelKind, Split
-from hepaflow.db.features import load_feature
+from hepaflow.db.enums import Split
 from hepaflow.db.tables import stacks, studies
-from hepaflow.orchestrator.datasets.cohort import Cohort, Lesion
+from hepaflow.orchestrator.datasets.cohort import volumes_of
 from hepaflow.orchestrator.datasets.results import Results, load_results
+from hepaflow.orchestrator.models.kind import Dataset
 from hepaflow.workers.imaging.phases import MODELLED
 from hepaflow.workers.learning.statistics import (
     Array,
@@ -26,16 +26,17 @@ from hepaflow.workers.learning.statistics import (
 UNKNOWN = "not recorded"
 
 
-def performance(connection: Connection, cohort: Cohort, kind: ModelKind, recipe: Any) -> dict[str, Any]:
-    everyone, by_study = load_results(connection, cohort, kind), kind is ModelKind.DETECTOR
+def performance(connection: Connection, dataset: Dataset, serving: list[Any]) -> dict[str, Any]:
+    everyone = load_results(connection, serving, dataset.samples, current=True)
     tested = everyone.of_split(Split.TEST)
     splits = {split: _measured(everyone.of_split(split), curves=True) for split in (Split.VALIDATION, Split.TEST)}
-    volumes = None if by_study else _volumes(connection, recipe, everyone.members)
+    sizes = volumes_of(connection, everyone.members) if dataset.kind.uses_features else {}
+    volumes = np.array(list(sizes.values())) if sizes else None
     in_test = np.array([each.split == Split.TEST for each in everyone.members], bool)
     groups = dict(_groups(connection, tested, None if volumes is None else volumes[in_test]))
     return {
         "splits": splits,
-        "calibration": None if by_study or tested.auc is None else _calibration(tested),
+        "calibration": None if dataset.kind.share_of or tested.auc is None else _calibration(tested),
         "baseline": None if volumes is None or tested.auc is None else _baseline(everyone, volumes, in_test),
         "subgroups": {
             factor: [
@@ -69,15 +70,8 @@ def _calibration(tested: Results) -> dict[str, Any]:
     return means | {"bins": points, "brier": float(np.mean((scores - labels) ** 2))}
 
 
-def _volumes(connection: Connection, recipe: Any, members: Any) -> Array | None:
-    """In cubic millimetres, in each lesion's earliest phase."""
-    column = next((n for n, name in enumerate(recipe.names) if name.endswith(("MeshVolume", "VoxelVolume"))), None)
-    first = [next(each.vectors[phase] for phase in MODELLED if phase in each.vectors) for each in members]
-    return None if column is None else load_feature(connection, first, column)
-
-
 def _baseline(everyone: Results, volumes: Array, in_test: Array) -> dict[str, Any] | None:
-    """Whether larger means HCC is learned from `train`, like everything else."""
+    """Whether larger means positive is learned from `train`, like everything else."""
     labels, patients = everyone.labels, everyone.patients
     in_train = np.array([each.split == Split.TRAIN for each in everyone.members], bool)
     if len(set(labels[in_train])) < 2:
@@ -94,7 +88,7 @@ def _groups(connection: Connection, tested: Results, volumes: Array | None) -> I
     modelled = (stacks.c.study_id == studies.c.id) & ~stacks.c.missing & stacks.c.phase.in_(MODELLED)
     query = select(*studies.c["id", "scanner", "sex"], func.max(stacks.c.thickness).label("thickness"))
     known = {row.id: row for row in connection.execute(query.outerjoin(stacks, modelled).group_by(studies.c.id))}
-    own = [known[each.study_id if isinstance(each, Lesion) else each.id] for each in tested.members]
+    own = [known[each.study_id] for each in tested.members]
     yield "Scanner", [row.scanner or UNKNOWN for row in own]
     yield "Slice thickness", [_band(row.thickness, 2, 4, "mm") for row in own]
     if volumes is not None:

@@ -3,76 +3,91 @@
 import getpass
 import json
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-from sqlalchemy import literal
-
 from hepaflow.db.connection import exclusive
-from hepaflow.db.decisions import Decider
-from hepaflow.db.enums import ModelKind
+from hepaflow.db.decisions import Decider, version
 from hepaflow.db.errors import SetupError
-from hepaflow.db.queries import applied_kinds, eligible
+from hepaflow.db.queries import eligible
 from hepaflow.db.store import write_atomically
-from hepaflow.db.tables import decisions, models, problems
-from hepaflow.orchestrator.models.transfer import import_model, read_model
+from hepaflow.db.tables import decisions, jobs, models, problems
+from hepaflow.orchestrator.kinds import model_kind
+from hepaflow.orchestrator.models import promotion
+from hepaflow.orchestrator.models.serving import on_validation, score
+from hepaflow.orchestrator.models.transfer import import_models, read_models
 from hepaflow.orchestrator.progress import say
 from hepaflow.orchestrator.runs.pipeline import Pipeline, open_pipeline
 from hepaflow.orchestrator.runs.summary import model_line, summarise
 from hepaflow.orchestrator.settings import Settings
 
 
-def train(settings: Settings, kind: ModelKind) -> None:
+def train(settings: Settings, name: str) -> None:
+    kind = model_kind(name)
     with open_pipeline(settings) as pipeline:
-        versions = pipeline.train(kind, challenge=True)
+        versions, shortages = pipeline.train(kind, challenge=True)
         pipeline.review()
         with pipeline.site.engine.connect() as connection:
-            for version in versions:
-                say(model_line(connection, version))
-            stopped = problems.c.subject.startswith("train job" if kind is ModelKind.LSR else f"train_{kind} job")
-            stopped |= (problems.c.scope == "training") & literal(kind is not ModelKind.DETECTOR)
-            if problem := connection.execute(problems.select().where(stopped)).first():
+            for text in (
+                *(model_line(version(connection, number)) for number in versions),
+                *(x.reason for x in shortages),
+            ):
+                say(text)
+            own = jobs.c.kind.in_([task.name for task in (kind.training, kind.long_training) if task])
+            if problem := connection.execute(problems.select().join(jobs).where(own)).first():
                 raise SetupError(f"{problem.reason} {problem.remedy}")
-            if connection.execute(eligible(connection, kind)).first() is None:
+            if connection.execute(eligible(connection, kind=name)).first() is None:
                 raise SetupError("Nothing could be learned from. See `hepaflow export problems`.")
         say("`hepaflow predict` applies the champions." if versions else "Nothing has changed since the last training.")
 
 
 def predict(settings: Settings) -> None:
     with open_pipeline(settings) as pipeline:
-        with pipeline.site.engine.connect() as connection:
-            if not (found := applied_kinds(connection, *settings.models or ())):
-                raise SetupError("No model is trained on the current features. Run `hepaflow train lsr` first.")
-        _apply(pipeline, found)
+        if not (names := [kind.name for kind in pipeline.in_use() if kind.name in (settings.models or [kind.name])]):
+            raise SetupError("No model is trained on the current features. Run `hepaflow train lsr` first.")
+        _apply(pipeline, names)
 
 
-def decide(settings: Settings, decision: Callable[[Decider], object]) -> None:
-    """A person's promotion or rollback."""
+def promote(settings: Settings, number: int, force: bool) -> None:
     with open_pipeline(settings) as pipeline:
-        with exclusive(pipeline.site.engine) as connection:
-            decision(Decider(connection, run_id := pipeline.dispatcher.run_id, getpass.getuser()))
-            kinds = {row.kind for row in connection.execute(models.select().join(decisions).filter_by(run_id=run_id))}
-        _apply(pipeline, kinds)
+        with pipeline.site.engine.connect() as connection:
+            chosen = connection.execute(eligible(connection, id=number)).all()
+        for model, dataset in ((x, own) for x in chosen for own in pipeline.datasets(model_kind(x.kind))):
+            score(pipeline, dataset.kind, on_validation(dataset, [model] if model.task == dataset.target.name else []))
+        _decide(pipeline, lambda decider: promotion.promote(decider, number, force))
+
+
+def roll_back(settings: Settings, number: int | None) -> None:
+    with open_pipeline(settings) as pipeline:
+        _decide(pipeline, lambda decider: decider.roll_back(number) if number else promotion.roll_back_latest(decider))
+
+
+def _decide(pipeline: Pipeline, decision: Callable[[Decider], object]) -> None:
+    with exclusive(pipeline.site.engine) as connection:
+        decision(Decider(connection, run_id := pipeline.dispatcher.run_id, getpass.getuser()))
+        names = {row.kind for row in connection.execute(models.select().join(decisions).filter_by(run_id=run_id))}
+    _apply(pipeline, names)
 
 
 def adopt(settings: Settings, file: Path) -> None:
-    index, artifacts = read_model(file)
+    index, artifacts = read_models(file)
     with open_pipeline(settings, create=True) as pipeline:
-        number = import_model(pipeline.site, pipeline.dispatcher.run_id, getpass.getuser(), index, artifacts)
+        imported = import_models(pipeline, getpass.getuser(), index, artifacts)
         with pipeline.site.engine.connect() as connection:
-            fits = connection.execute(eligible(connection).where(models.c.id == number)).first()
-        if fits:
-            return _apply(pipeline, {index.kind})
-        assert index.recipe
-        write_atomically(params := settings.workspace / f"params-{number}.json", json.dumps(index.recipe[0]).encode())
-        return say(
-            f"Imported as version {number}. It needs features of other settings than this workspace's: "
-            f"`hepaflow run SOURCE --params {shlex.quote(str(params))} --engine {index.recipe[1]}` makes them."
-        )
+            usable = {model.id for model in connection.execute(eligible(connection))}
+        for model, entry in zip(imported, index.models, strict=True):
+            if model.id not in usable and entry.recipe:
+                write_atomically(
+                    params := settings.workspace / f"params-{model.id}.json", json.dumps(entry.recipe[0]).encode()
+                )
+                return say(
+                    f"Imported as version {model.id}. It needs features of other settings than this workspace's: "
+                    f"`hepaflow run SOURCE --params {shlex.quote(str(params))} --engine {entry.recipe[1]}` makes them."
+                )
+        return _apply(pipeline, {model.kind for model in imported})
 
 
-def _apply(pipeline: Pipeline, kinds: Iterable[str]) -> None:
+def _apply(pipeline: Pipeline, names: Collection[str]) -> None:
     pipeline.review()  # Earlier predictions come back at once, even if new ones must wait for a worker.
-    for kind in sorted(kinds, reverse=True):
-        pipeline.predict(ModelKind(kind))
-    summarise(pipeline, pipeline.review(), [])
+    skipped = pipeline.learn([kind for kind in pipeline.in_use() if kind.name in names], trained=[])
+    summarise(pipeline, pipeline.review(), skipped)

@@ -10,10 +10,11 @@ from hepaflow.db import runs, tables
 from hepaflow.db.enums import Command, SourceKind, State
 from hepaflow.db.errors import SetupError
 from hepaflow.db.paths import disk_name, stored_name
+from hepaflow.orchestrator.datasets.extraction import choose_recipe
 from hepaflow.orchestrator.intake.archive.pacs import Query
 from hepaflow.orchestrator.intake.request import Request
 from hepaflow.orchestrator.intake.sources import Source
-from hepaflow.orchestrator.datasets.extraction import choose_recipe
+from hepaflow.orchestrator.kinds import KINDS
 from hepaflow.orchestrator.settings import Settings
 from hepaflow.workers.radiomics.recipe import Recipe, load_recipe
 
@@ -21,8 +22,7 @@ _METHOD = {
     "max_slice_thickness",
     "labels",
     "label_window_days",
-    "cnn",
-    "detector",
+    "targets",
     "weights",
     "sensitivity",
     "require_approval",
@@ -31,7 +31,7 @@ _METHOD = {
 
 def method_of(settings: Settings) -> dict[str, Any]:
     weights = settings.weights and str(settings.weights.absolute())
-    return settings.model_dump(mode="json", include=_METHOD) | {"weights": weights}
+    return settings.model_dump(mode="json", include={*_METHOD, *KINDS}) | {"weights": weights}
 
 
 def orders_of(settings: Settings, request: Request, recipe: Recipe) -> dict[str, Any]:

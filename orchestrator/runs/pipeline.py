@@ -3,74 +3,73 @@
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 from sqlalchemy import Connection
 
 from hepaflow.db import nodes, runs
 from hepaflow.db.connection import exclusive
-from hepaflow.db.enums import Command, ModelKind, SourceKind
+from hepaflow.db.enums import Command, ModelStatus, SourceKind
 from hepaflow.db.installation import Installation
-from hepaflow.db.problems import replace_problems
-from hepaflow.db.queries import applied_kinds, has_boxes
+from hepaflow.db.problems import Problem, replace_problems
+from hepaflow.db.queries import champions, eligible
 from hepaflow.db.reviews import expire_verdicts
-from hepaflow.orchestrator.datasets.cohort import Cohort, load_cohort
+from hepaflow.orchestrator.datasets.cohort import Cohort
+from hepaflow.orchestrator.datasets.extraction import plan_extractions
 from hepaflow.orchestrator.datasets.splits import assign_splits
-from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher
+from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher, RunContext
 from hepaflow.orchestrator.dispatch.queues import open_queues
-from hepaflow.orchestrator.intake import steps as archive
+from hepaflow.orchestrator.intake import steps
 from hepaflow.orchestrator.intake.archive import pacs
 from hepaflow.orchestrator.intake.labels.labelling import Readings
 from hepaflow.orchestrator.intake.labels.sheets import store_sheets
 from hepaflow.orchestrator.intake.manifest import take_manifest
 from hepaflow.orchestrator.intake.request import Request
-from hepaflow.orchestrator.models.cnn import CNN, LSR, Learner
-from hepaflow.orchestrator.models.detector import Detection, match_detector
-from hepaflow.orchestrator.models.measures import count_corrections
-from hepaflow.orchestrator.models.promotion import Judge, on_lesions
-from hepaflow.orchestrator.models.serving import Wanted, make_predictions, match_champions
-from hepaflow.orchestrator.models.training import train_learner
+from hepaflow.orchestrator.kinds import KINDS, model_kind
+from hepaflow.orchestrator.models.kind import Dataset, ModelKind, datasets
+from hepaflow.orchestrator.models.measures import LIVE
+from hepaflow.orchestrator.models.promotion import PromotionGate
+from hepaflow.orchestrator.models.serving import review, score, serve
+from hepaflow.orchestrator.models.training import train
 from hepaflow.orchestrator.progress import say
-from hepaflow.orchestrator.datasets.extraction import plan_extractions
 from hepaflow.orchestrator.runs.leases import free_the_dead, held
 from hepaflow.orchestrator.settings import Settings
+from hepaflow.orchestrator.targets import adopt_targets
 from hepaflow.orchestrator.workspace import open_site
+from hepaflow.workers.errors import InputError
 from hepaflow.workers.radiomics.recipe import Recipe
-from hepaflow.workers.tasks import INTAKE
+from hepaflow.workers.runtime.registry import named_with
+from hepaflow.workers.tasks import EXTRACT
 from hepaflow.workers.vision.catalogue import check_torch
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    settings: Settings
-    site: Installation
-    dispatcher: Dispatcher
-
+class Pipeline(RunContext):
     def take(self, request: Request, recipe: Recipe, rescan: bool = True) -> None:
         """Bring the database in line with what was given, and with the sheets and masks that it remembers.
 
         Without `rescan`, archives and manifests are taken to be as they were last found.
         """
-        site, readings = self.site, Readings()
+        site, readings, targets = self.site, Readings(), self.settings.all_targets
         for query in request.queries:
             pacs.fetch(site, self.dispatcher, query)
         with site.engine.connect() as connection:
             scans = list(request.scans(connection, site, self.settings.workspace)) if rescan else []
         with exclusive(site.engine) as connection:
+            adopt_targets(connection, targets)
             sheets = request.remember(connection, site, scans)
         if scans:
-            archive.index(site, self.dispatcher, request, scans)
+            steps.index(site, self.dispatcher, request, scans)
         if request.of_kind(SourceKind.ARCHIVE):
-            archive.outline(site, self.dispatcher, request, sheets, recipe.label)
+            steps.outline(site, self.dispatcher, request, sheets, recipe.label)
         for manifest in request.manifests(site) if rescan else ():
-            readings += take_manifest(site, manifest, request.given_at, self.settings.labels).readings
+            readings += take_manifest(site, manifest, request.given_at, targets).readings
         if boxes := {source: rows for source, rows in sheets.items() if source.kind is SourceKind.BOXES}:
             from hepaflow.orchestrator.intake.masks.annotations import take_boxes
 
             take_boxes(site, self.dispatcher, boxes)
         if rows := [rows for source, rows in sheets.items() if source.kind is SourceKind.LABELS]:
             with exclusive(site.engine) as connection:
-                labelling = store_sheets(connection, rows, self.settings.labels, self.settings.label_window_days)
+                labelling = store_sheets(connection, rows, targets, self.settings.label_window_days)
                 replace_problems(connection, "labels", labelling.problems)
             readings += labelling.readings
         _show_readings(readings)
@@ -82,91 +81,93 @@ class Pipeline:
         def plan(connection: Connection) -> list[int]:
             expire_verdicts(connection)
             assign_splits(connection)
-            match_detector(connection)
             studies.update(request.studies(connection))
             own = plan_extractions(connection, self.dispatcher, recipe, self.settings.max_slice_thickness, studies)
-            match_champions(connection, load_cohort(connection))
+            if champions(connection):  # A score of inputs that have changed stops being current at once.
+                serve(connection, datasets(connection, Cohort(connection)))
             return own
 
-        own = self.dispatcher.complete("extract", "Extracting features", plan)
+        own = self.dispatcher.complete(EXTRACT, plan)
         with self.site.engine.connect() as connection:
-            if not self.dispatcher.is_alone(connection) and self.dispatcher.count_open(*INTAKE) > len(own):
+            if not self.dispatcher.is_alone(connection) and self.dispatcher.count_open(*named_with("intake")) > len(
+                own
+            ):
                 return studies
-        self.dispatcher.drain("extract", "Extracting features")
+        self.dispatcher.drain(EXTRACT)
         return None
 
     def kinds(self) -> list[ModelKind]:
         """Unless asked for, networks only where a GPU or a GPU worker is there, to spare a CPU days of work."""
         if self.settings.models is not None:
-            return [kind for kind in ModelKind if kind in self.settings.models]
-        if not self.dispatcher.queues["gpu"].has_hardware():
-            return [ModelKind.LSR]
-        return [kind for kind in ModelKind if kind is not ModelKind.DETECTOR or kind in self.in_use()]
+            return [model_kind(name) for name in KINDS if name in self.settings.models]
+        has_gpu = self.dispatcher.queues["gpu"].has_hardware()
+        return [kind for kind in map(model_kind, KINDS) if has_gpu or kind.predicting.queue == "cpu"]
 
-    def in_use(self) -> set[ModelKind]:
-        """The kinds that have a model to apply, and the detector if it has boxes to learn from."""
+    def in_use(self) -> list[ModelKind]:
+        """The kinds that have a model to apply."""
         with self.site.engine.connect() as connection:
-            return applied_kinds(connection) | ({ModelKind.DETECTOR} if has_boxes(connection) else set())
+            names = {model.kind for model in connection.execute(eligible(connection, *LIVE))}
+        return [model_kind(name) for name in KINDS if name in names]
 
-    def train(self, kind: ModelKind, challenge: bool) -> list[int]:
-        """Returns the versions that were decided on."""
-        self._check(kind)
+    def learn(
+        self, kinds: list[ModelKind], trained: list[ModelKind], challenge: bool = False, only: set[int] | None = None
+    ) -> list[str]:
+        """Apply the `kinds`, after training those of `trained`. Returns a note on each step that had to be skipped."""
+        skipped, problems = list[str](), list[Problem]()
+        for kind in kinds:
+            with _noting(skipped, kind):
+                problems += self.train(kind, challenge)[1] if kind in trained else []
+            with _noting(skipped, kind):
+                self.predict(kind, only)
+        if trained:
+            with self.site.engine.begin() as connection:
+                replace_problems(connection, "training", problems)
+        return list(dict.fromkeys(skipped))
+
+    def train(self, kind: ModelKind, challenge: bool) -> tuple[list[int], list[Problem]]:
+        """Returns the versions that were decided on, and why a target got no model."""
         with self.site.engine.connect() as connection:
-            if not self.dispatcher.is_alone(connection) and self.dispatcher.count_open(f"train_{kind}"):
-                say(f"Another run is training the {kind}, so this one starts no second training.")
-                return []
-        if kind is ModelKind.DETECTOR:
-            return self._detection.train(challenge)
-        learner, cohort = self._learner(kind), self.cohort()
-        evidence = partial(on_lesions, self.site, self.dispatcher, learner, cohort)
-        judge = Judge(self.site, self.dispatcher.run_id, kind, evidence, self.settings.require_approval)
-        judged = judge.judge()  # Any that an interrupted run left.
-        trainings = train_learner(self.site, self.dispatcher, learner, cohort, challenge, self.settings.sensitivity)
-        judged += judge.judge(trainings)
-        return judged
+            is_alone = self.dispatcher.is_alone(connection)
+        if not is_alone and kind.long_training and self.dispatcher.count_open(kind.long_training.name):
+            say(f"Another run is training the {kind.name}, so this one starts no second training.")
+            return [], []
+        gates = [PromotionGate(self, dataset) for dataset in self.datasets(kind, new=True)]
+        decided = [number for gate in gates for number in gate.evaluate()]  # Also any that an interrupted run left.
+        trainings, problems = train(self, kind, [gate.dataset for gate in gates], challenge)
+        return decided + [number for gate in gates if trainings for number in gate.evaluate(trainings)], problems
 
     def predict(self, kind: ModelKind, studies: Container[int] | None = None) -> None:
-        """On those `studies`, or all."""
-        self._check(kind)
-        if kind is ModelKind.DETECTOR:
-            self._detection.predict(studies)
-        else:
-            matched = self._match(cohort := self.cohort()).items()
-            wanted = {model: [x for x in own if studies is None or x.study_id in studies] for model, own in matched}
-            make_predictions(self.site, self.dispatcher, self._learner(kind), wanted)
-            self._match(cohort)  # At once, since a network's training may come next.
+        """On those `studies`, or all. An imported model scores every sample, so that it can be measured."""
+        for dataset in (found := self.datasets(kind)):
+            PromotionGate(self, dataset).evaluate()
+        with exclusive(self.site.engine) as connection:
+            wanted = serve(connection, found, kind.name)
+            wanted += (
+                (model, each.samples) for each in found for model in each.models(connection, ModelStatus.IMPORTED)
+            )
+        score(
+            self, kind, [(model, [x for x in own if studies is None or x.study_id in studies]) for model, own in wanted]
+        )
+        with exclusive(self.site.engine) as connection:  # At once, since a network's training may come next.
+            serve(connection, found, kind.name)
 
     def review(self) -> Cohort:
         with exclusive(self.site.engine) as connection:
             return review(connection)
 
-    def _learner(self, kind: ModelKind) -> Learner:
-        return LSR() if kind is ModelKind.LSR else CNN(self.settings, self.site, self.dispatcher)
-
-    @property
-    def _detection(self) -> Detection:
-        return Detection(self.settings, self.site, self.dispatcher)
-
-    def _check(self, kind: ModelKind) -> None:
-        if kind is not ModelKind.LSR and not self.settings.broker_url:
+    def datasets(self, kind: ModelKind, new: bool = False) -> list[Dataset]:
+        if kind.predicting.queue == "gpu" and not self.settings.broker_url:
             check_torch()
-
-    def _match(self, cohort: Cohort) -> Wanted:
-        with exclusive(self.site.engine) as connection:
-            return match_champions(connection, cohort)
-
-    def cohort(self) -> Cohort:
         with self.site.engine.connect() as connection:
-            return load_cohort(connection)
+            return list(datasets(connection, Cohort(connection), kind.name, new))
 
 
-def review(connection: Connection) -> Cohort:
-    """Bring the current predictions and the counts of corrected labels up to date, under the planners' lock."""
-    cohort = load_cohort(connection)
-    match_detector(connection)
-    match_champions(connection, cohort)
-    count_corrections(connection, cohort)
-    return cohort
+@contextmanager
+def _noting(skipped: list[str], kind: ModelKind) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        skipped.append(f"Skipped the {kind.name} model. {error}")
 
 
 @contextmanager

@@ -8,12 +8,12 @@ from hepaflow.db import schema
 from hepaflow.db.enums import SourceKind
 from hepaflow.db.paths import disk_name
 from hepaflow.db.tables import folders
+from hepaflow.orchestrator.export.status import stage_counts
 from hepaflow.orchestrator.intake.archive.pacs import find_studies
 from hepaflow.orchestrator.intake.archive.scan import unread
 from hepaflow.orchestrator.intake.manifest import read_manifest
 from hepaflow.orchestrator.intake.request import Request
 from hepaflow.orchestrator.progress import counted
-from hepaflow.orchestrator.report.status import stage_counts
 from hepaflow.orchestrator.settings import Settings
 from hepaflow.orchestrator.workspace import exists, open_site, site_of
 from hepaflow.workers import versions
@@ -26,7 +26,7 @@ def preview(settings: Settings, request: Request) -> Iterator[str]:
     schema.upgrade(site.engine, versions.METHODS)
     with site.engine.connect() as connection:
         if request.source.kind is SourceKind.MANIFEST:
-            entries, problems = read_manifest(site, request.source.path)
+            entries, problems = read_manifest(site, request.source.path, settings.all_targets)
             lesions = counted(len({(entry.study_key, entry.lesion) for entry in entries}), "lesion")
             yield f"The manifest lists {lesions}. {counted(len(problems), 'row')} would be left out."
         for query in request.queries:

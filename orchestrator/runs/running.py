@@ -1,38 +1,31 @@
 """A whole run, from the sources to the report: as `run` gives it, as a night, or as a scheduler carries it on."""
 
 from dataclasses import replace
-from enum import Enum, auto
 from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from hepaflow.db import nodes, runs, tables
-from hepaflow.db.enums import Command, ModelKind, SourceKind, State
+from hepaflow.db.enums import Command, SourceKind, State
 from hepaflow.db.errors import SetupError
-from hepaflow.db.queries import LIVE_FEATURES, has_boxes
+from hepaflow.db.queries import LIVE_FEATURES, champions, has_boxes
 from hepaflow.db.rows import update_by_id
 from hepaflow.db.tables import stacks
+from hepaflow.orchestrator.datasets.extraction import choose_recipe
 from hepaflow.orchestrator.intake.request import Request
 from hepaflow.orchestrator.intake.sources import Source, remembered
+from hepaflow.orchestrator.kinds import KINDS, model_kind
+from hepaflow.orchestrator.models.kind import ModelKind
 from hepaflow.orchestrator.progress import say
 from hepaflow.orchestrator.report import write_report
 from hepaflow.orchestrator.runs import nights
 from hepaflow.orchestrator.runs.config import latest_method, method_of, orders_of, request_of
-from hepaflow.orchestrator.datasets.extraction import choose_recipe
 from hepaflow.orchestrator.runs.pipeline import Pipeline, begin_run, conducted
 from hepaflow.orchestrator.runs.summary import summarise
 from hepaflow.orchestrator.settings import Settings
 from hepaflow.orchestrator.workspace import open_site
-from hepaflow.workers.errors import InputError
 from hepaflow.workers.radiomics.recipe import Recipe
-
-
-class Training(Enum):
-    NONE = auto()
-    FIRST = auto()
-    """Only what has no champion."""
-    CHALLENGERS = auto()
 
 
 def run(settings: Settings, request: Request) -> None:
@@ -82,8 +75,11 @@ def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
     only, notes = pipeline.extract(request, recipe), []
     if only is not None:
         notes.append("Another run is still at a larger backlog, so training is left to it.")
-    skipped = _learn(pipeline, kinds := pipeline.kinds(), Training.FIRST if only is None else Training.NONE, only)
-    _conclude(pipeline, notes + _passed_over(pipeline, kinds) + [text for text, _ in skipped])
+    kinds = pipeline.kinds()
+    _conclude(
+        pipeline,
+        notes + _passed_over(pipeline, kinds) + pipeline.learn(kinds, kinds if only is None else [], only=only),
+    )
     with pipeline.site.engine.begin() as connection:
         if not _gave_something(connection, request.source):
             hint = " Check the filters too." if request.queries else ""
@@ -107,20 +103,15 @@ def _night(pipeline: Pipeline, allow_missing: bool) -> None:
         raise SetupError("The workspace remembers no source. Give it one with `hepaflow run`.")
     pipeline.take(request, recipe)
     pipeline.extract(request, recipe)
-    skipped = _learn(pipeline, kinds := pipeline.kinds(), Training.CHALLENGERS)
-    summary = _conclude(pipeline, notes + _passed_over(pipeline, kinds) + [text for text, _ in skipped])
+    faults = pipeline.learn(kinds := pipeline.kinds(), kinds, challenge=True)
+    summary = _conclude(pipeline, notes + _passed_over(pipeline, kinds) + faults)
     with pipeline.site.engine.begin() as connection:
-        faults = [text for text, code in skipped if code != "too-few-patients"]
         for earlier in runs.orphans(connection, Command.NIGHTLY):
             if earlier.id < pipeline.dispatcher.run_id:
                 runs.end(connection, earlier.id, State.CANCELLED, "It was interrupted, and a later night did its work.")
         faults += nights.failures(connection, pipeline.dispatcher.started_at)
-        runs.end(
-            connection,
-            pipeline.dispatcher.run_id,
-            State.FAILED if faults else State.DONE,
-            "\n".join([*faults, summary]),
-        )
+        state = State.FAILED if faults else State.DONE
+        runs.end(connection, pipeline.dispatcher.run_id, state, "\n".join([*faults, summary]))
     if faults:
         raise SetupError(f"The night failed. {' '.join(faults)}")
 
@@ -135,33 +126,16 @@ def _after_review(pipeline: Pipeline, retrain: bool) -> None:
     pipeline = replace(pipeline, settings=settings)
     pipeline.take(request, recipe, rescan=False)
     pipeline.extract(request, recipe)
-    kinds, training = pipeline.kinds(), Training.CHALLENGERS if retrain else Training.FIRST
-    skipped = _learn(pipeline, [kind for kind in kinds if kind is ModelKind.LSR], training)
-    skipped += _learn(pipeline, [kind for kind in kinds if kind is not ModelKind.LSR], Training.NONE)
-    _conclude(pipeline, [text for text, _ in skipped])
-
-
-def _learn(
-    pipeline: Pipeline, kinds: list[ModelKind], training: Training, only: set[int] | None = None
-) -> list[tuple[str, str]]:
-    """Returns a note and a code for each step that had to be skipped. A champion predicts even if training was."""
-    skipped = {}
-    for kind in kinds:
-        train = partial(pipeline.train, kind, challenge=training is Training.CHALLENGERS)
-        predict = partial(pipeline.predict, kind, only)
-        for step in (predict,) if training is Training.NONE else (train, predict):
-            try:
-                step()
-            except InputError as error:
-                skipped[f"Skipped the {kind} model. {error}"] = error.code
-    return list(skipped.items())
+    quick = [kind for kind in pipeline.kinds() if not kind.long_training]
+    _conclude(pipeline, pipeline.learn(pipeline.kinds(), quick, challenge=retrain))
 
 
 def _passed_over(pipeline: Pipeline, kinds: list[ModelKind]) -> list[str]:
-    return [
-        f"The {kind} was neither trained nor applied, since no GPU is present. Name it in `models` to use the CPU."
-        for kind in sorted(pipeline.in_use() - set(kinds) if pipeline.settings.models is None else ())
-    ]
+    others = [kind for kind in map(model_kind, KINDS) if kind not in kinds and pipeline.settings.models is None]
+    with pipeline.site.engine.connect() as connection:
+        names = [kind.name for kind in others if kind.is_requested(connection) or champions(connection, kind=kind.name)]
+    advice = "since no GPU is present. Name it in `models` to use the CPU."
+    return [f"The {name} was neither trained nor applied, {advice}" for name in names]
 
 
 def _conclude(pipeline: Pipeline, notes: list[str]) -> str:

@@ -19,12 +19,14 @@ from hepaflow.db.outages import unusable
 from hepaflow.db.rows import setting
 from hepaflow.orchestrator.dispatch.queues import NAMES
 from hepaflow.orchestrator.intake.sources import remembered
+from hepaflow.orchestrator.kinds import model_kind
 from hepaflow.orchestrator.progress import counted
 from hepaflow.orchestrator.settings import Settings
 from hepaflow.orchestrator.workspace import site_of
 from hepaflow.workers import versions
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.runtime.gpus import visible_gpus
+from hepaflow.workers.tasks import WEIGHTS
 from hepaflow.workers.vision.catalogue import BACKBONES, COCO, PRESETS, WITH_WEIGHTS
 
 OK, NOTE, FAIL = "ok", "note", "FAIL"
@@ -118,11 +120,12 @@ class Doctor:
             return
         from hepaflow.workers.vision.weights import weights_of
 
-        detector, folder = self._settings.detector, self._settings.weights
+        cnn, detector = (model_kind(name).settings(self._settings) for name in ("cnn", "detector"))
+        folder = self._settings.weights
         start = COCO if detector.start == COCO else PRESETS[detector.preset or "paper"].backbone
-        stored = self._rows(select(*tables.jobs.c["payload", "result"]).filter_by(kind="weights", state="done"))
+        stored = self._rows(select(*tables.jobs.c["payload", "result"]).filter_by(kind=WEIGHTS.name, state="done"))
         kept = {row.payload["backbone"] for row in stored if self._site.store.path(row.result).is_file()}
-        for name in sorted({self._settings.cnn.backbone, start} & set(WITH_WEIGHTS)):
+        for name in sorted({cnn.backbone, start} & set(WITH_WEIGHTS)):
             if name in kept:
                 yield Finding(OK, f"{name} is in the store.")
                 continue

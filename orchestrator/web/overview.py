@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from hepaflow.db.installation import Installation
-from hepaflow.orchestrator.report.status import status
+from hepaflow.orchestrator.export.status import status
 from hepaflow.orchestrator.services import listening
 from hepaflow.orchestrator.web.rendering import page_and_api, render
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 from PIL import Image
 from sqlalchemy import Connection, select
 
@@ -15,7 +15,7 @@ from hepaflow.db.enums import MaskVerdict
 from hepaflow.db.installation import Installation
 from hepaflow.db.paths import disk_name
 from hepaflow.db.rows import digest
-from hepaflow.db.tables import features, findings, lesions, markings, outlines, stacks
+from hepaflow.db.tables import features, lesions, markings, outlines, predictions, stacks
 from hepaflow.orchestrator.datasets.scans import load_scans
 from hepaflow.orchestrator.settings import LIVER_WINDOW
 from hepaflow.orchestrator.web.rendering import Id, OwnSite
@@ -61,7 +61,9 @@ class _Wanted:
 
 def detections(connection: Connection, study_id: int) -> list[Any]:
     """Those that count towards the study's score."""
-    query = select(findings.c.detections).where(findings.c.study_id == study_id, findings.c.current)
+    query = (
+        select(predictions.c.boxes).filter_by(study_id=study_id, current=True).where(predictions.c.boxes.is_not(None))
+    )
     return [each for each in connection.scalar(query) or () if each[1] >= CONFIDENT]
 
 
@@ -76,7 +78,7 @@ def scene_of(site: Installation, stack_id: int) -> Scene:
         own = lesions.c.study_id == stack.study_id, outlines.c.stack_id == stack_id, ~outlines.c.missing
         drawn = list(connection.execute(query.where(*own)))
         found = detections(connection, stack.study_id)
-        searched = found and any(scan.stack_id == stack_id for scan in load_scans(connection, stack.study_id))
+        searched = found and any(scan.stack_id == stack_id for scan in load_scans(connection, {}, stack.study_id))
     found = found if searched else []
     return _scene(_Wanted(digest(stack_id, stack.content, list(map(list, drawn)), found), site, stack_id, drawn, found))
 
@@ -127,12 +129,12 @@ def exported_picture(site: OwnSite, study_id: Id, z: Id, marks: bool = True) -> 
 
 
 @router.get("/lesions/{lesion_id}/activation")
-def activation(site: OwnSite, lesion_id: Id) -> Response:
+def activation(site: OwnSite, lesion_id: Id, version: Annotated[int, Query(ge=0, lt=2**63)]) -> Response:
     from hepaflow.workers.vision.catalogue import check_torch
 
     check_torch()
     from hepaflow.orchestrator.models.explaining import explanations
 
-    if found := list(explanations(site, lesions.c.id == lesion_id)):
+    if found := list(explanations(site, predictions.c.lesion_id == lesion_id, predictions.c.model_id == version)):
         return _png(found[0][1])
     raise HTTPException(404, "No CNN has scored this lesion.")

@@ -7,12 +7,13 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import Connection, func, select
 
 from hepaflow.db import reviews, runs, tables
-from hepaflow.db.enums import Answer, Command, MaskVerdict, Split, State, Topic
+from hepaflow.db.enums import Answer, Command, Level, MaskVerdict, Split, State, Topic
 from hepaflow.db.errors import SetupError
 from hepaflow.db.reviews import Reviewer
 from hepaflow.db.tables import lesions, outlines, splits, stacks, studies
 from hepaflow.orchestrator.export.protocols import Pass, passes_of
 from hepaflow.orchestrator.intake.archive.catalogue import load_catalogue
+from hepaflow.orchestrator.targets import stored_targets
 from hepaflow.orchestrator.web.guard import changer
 from hepaflow.orchestrator.web.rendering import Id, OwnSite, is_working, page_and_api, render
 from hepaflow.workers.imaging.phases import Phase
@@ -117,25 +118,24 @@ def judge_mask(
     return RedirectResponse(f"/studies/{lesion.study_id}", 303)
 
 
-@router.post("/lesions/{lesion_id}/diagnosis")
-def correct_diagnosis(
-    site: OwnSite, who: Who, lesion_id: Id, answer: Annotated[Answer | Literal["undo"], Form()]
+@router.post("/{level}/{number}/{topic}")
+def correct_label(
+    site: OwnSite,
+    who: Who,
+    level: Literal["lesions", "studies"],
+    number: Id,
+    topic: str,
+    answer: Annotated[Answer | Literal["undo"], Form()],
 ) -> Response:
     with site.engine.begin() as connection:
-        lesion, value = _lesion(connection, lesion_id), None if answer == "undo" else answer
-        Reviewer(connection, who).note(Topic.DIAGNOSIS, lesion_id, value, f"lesion {lesion.code}", lesion.study_id)
-    return RedirectResponse(f"/studies/{lesion.study_id}", 303)
-
-
-@router.post("/studies/{study_id}/bdtt")
-def correct_thrombus(
-    site: OwnSite, who: Who, study_id: Id, answer: Annotated[Answer | Literal["undo"], Form()]
-) -> Response:
-    with site.engine.begin() as connection:
-        _subject(connection, select(studies.c.id).where(studies.c.id == study_id))
-        Reviewer(connection, who).note(
-            Topic.BDTT, study_id, None if answer == "undo" else answer, "the study", study_id
-        )
+        if (topic, level == "lesions") not in {(x.topic, x.level is Level.LESION) for x in stored_targets(connection)}:
+            raise HTTPException(404, "There is no such target.")
+        if level == "lesions":
+            lesion = _lesion(connection, number)
+            subject, study_id = f"lesion {lesion.code}", lesion.study_id
+        else:
+            subject, study_id = "the study", _subject(connection, select(studies.c.id).filter_by(id=number)).id
+        Reviewer(connection, who).note(topic, number, None if answer == "undo" else answer, subject, study_id)
     return RedirectResponse(f"/studies/{study_id}", 303)
 
 

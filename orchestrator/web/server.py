@@ -31,7 +31,7 @@ def make_app(settings: Settings, site: Installation) -> FastAPI:
     app.state.logins = Logins(site, settings.web_password or passwords.password(settings.workspace, "web"))
     app.state.tally = overview.Tally(site)
     app.middleware("http")(guard.guard)
-    for module in guard, overview, worklist, study, pictures, review, models:
+    for module in guard, overview, worklist, study, pictures, models, review:
         app.include_router(module.router)
 
     @app.exception_handler(HTTPException)

@@ -1,5 +1,6 @@
 """One study: its phases, its lesions, and what each model makes of them."""
 
+from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,35 +11,30 @@ from fastapi.responses import FileResponse
 from sqlalchemy import Connection, select
 
 from hepaflow.db import reviews, tables
-from hepaflow.db.enums import ModelKind, Task, Topic
-from hepaflow.db.features import load_table
+from hepaflow.db.enums import Level
 from hepaflow.db.installation import Installation
-from hepaflow.db.queries import PATIENT, STUDY, listed_problems
+from hepaflow.db.queries import LIVE_FEATURES, PATIENT, STUDY, listed_problems
 from hepaflow.db.tables import (
     features,
-    findings,
-    labels,
     lesions,
     markings,
     models,
     outlines,
     patients,
     predictions,
-    recipes,
     splits,
     stacks,
     studies,
 )
-from hepaflow.orchestrator.datasets.cohort import load_cohort
+from hepaflow.orchestrator.datasets.cohort import Cohort, study_labels
+from hepaflow.orchestrator.kinds import model_kind
 from hepaflow.orchestrator.web import pictures
 from hepaflow.orchestrator.web.rendering import Id, OwnSite, page_and_api, render
 from hepaflow.workers.errors import InputError, TransientError
 from hepaflow.workers.imaging.phases import MODELLED, Phase
-from hepaflow.workers.learning.model import LSRModel
 
 router = APIRouter()
 
-_DRIVERS = 6
 _ORDER = [*MODELLED, Phase.UNKNOWN]
 
 
@@ -55,9 +51,17 @@ def study(request: Request, site: OwnSite, study_id: Id) -> Response:
             raise HTTPException(404, "There is no such study.")
         problems = listed_problems().where(studies.c.id == study_id)
         changes = tables.reviews.select().filter_by(study_id=study_id).order_by(tables.reviews.c.id.desc())
+        cohort, scores = Cohort(connection, studies.c.id == study_id), _scores(connection, site, study_id)
+        said = {
+            each.name: study_labels(connection, each).get(study_id)
+            for each in cohort.targets
+            if each.level is Level.STUDY
+        }
+        own = _targets(connection, cohort, study_id, said, scores[None])
         facts = row._asdict() | {
-            "lesions": _lesions(connection, site, study_id),
-            "thrombus": _thrombus(connection, study_id),
+            "lesions": _lesions(connection, cohort, study_id, scores),
+            "targets": own,
+            "thrombus": own[0] | {"prediction": next(iter(own[0]["predictions"]), None)},
             "views": _views(connection, site, study_id),
             "problems": [each._asdict() for each in connection.execute(problems)],
             "changes": [each._asdict() for each in connection.execute(changes)],
@@ -96,70 +100,48 @@ def _views(connection: Connection, site: Installation, study_id: int) -> list[di
     return views
 
 
-def _lesions(connection: Connection, site: Installation, study_id: int) -> list[dict[str, Any]]:
-    live = (
-        lesions.c.study_id == study_id,
-        lesions.c.id.in_(select(outlines.c.lesion_id).where(~outlines.c.missing, outlines.c.lesion_id == lesions.c.id)),
-    )
-    learned = {lesion.id: lesion.label for lesion in load_cohort(connection, studies.c.id == study_id).lesions}
-    corrected, seen = reviews.in_force(connection, Topic.DIAGNOSIS), reviews.mask_digests(connection, live[0])
-    found = []
-    for lesion in connection.execute(
-        select(*lesions.c["id", "code", "automatic", "verdict"]).where(*live).order_by(lesions.c.code)
-    ):
-        query = select(*predictions.c["probability", "call", "flags", "inputs"], models).join_from(predictions, models)
-        query = query.where(predictions.c.lesion_id == lesion.id, predictions.c.current).order_by(models.c.kind.desc())
-        calls = [
-            {"model": row.kind, "version": row.id, "phases": row.phases, "validated": row.validated}
-            | {"score": row.probability, "call": row.call, "flags": row.flags}
-            | {"drivers": _drivers(connection, site, row) if row.kind == ModelKind.LSR else []}
-            for row in connection.execute(query).all()
-        ]
-        measured = (
-            select(stacks.c.phase)
-            .join(outlines, outlines.c.stack_id == stacks.c.id)
-            .join(features, features.c.job_id == outlines.c.job_id)
-        )
-        phases = connection.scalars(measured.where(outlines.c.lesion_id == lesion.id, ~outlines.c.missing))
-        known = {
-            "diagnosis": learned.get(lesion.id),
-            "corrected": corrected.get(str(lesion.id)),
-            "mask": seen[lesion.id],
-        }
-        found.append(lesion._asdict() | known | {"features": sorted(phases, key=_ORDER.index), "predictions": calls})
+def _scores(connection: Connection, site: Installation, study_id: int) -> dict[int | None, list[dict[str, Any]]]:
+    """By lesion. Those of the whole study are under None."""
+    query = select(predictions, models).join_from(predictions, models).order_by(models.c.kind.desc())
+    found = defaultdict(list)
+    for row in connection.execute(query.where(predictions.c.study_id == study_id, predictions.c.current)).all():
+        kind, shown = model_kind(row.kind), ("task", "phases", "validated", "score", "call", "flags")
+        about = {"model": row.kind, "version": row.id, "share_of": kind.share_of, "drivers": [], "activation": False}
+        found[row.lesion_id].append({name: getattr(row, name) for name in shown} | about | kind.explain(site, row))
     return found
 
 
-def _drivers(connection: Connection, site: Installation, row: Any) -> list[dict[str, Any]]:
-    """The features that move the log-odds furthest from those of an average training lesion."""
-    recipe = connection.execute(recipes.select().filter_by(id=row.recipe_id)).one()
-    model = LSRModel.from_bytes(site.store.get(row.artifact))
-    table = load_table(connection, recipe.id, len(recipe.names), [[int(job_id) for job_id in row.inputs.split("+")]])
-    (kept,) = model.standardised(table, row.phases.split("+"), recipe.names, recipe.digest)
+def _targets(
+    connection: Connection, cohort: Cohort, key: int, said: dict[str, bool | None], scores: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """For the lesion or study with that `key`: each target that `said` has its label for."""
     return [
-        {
-            "phase": model.features[n][0],
-            "feature": model.features[n][1],
-            "deviations": kept[n],
-            "log_odds": kept[n] * model.weights[n],
-        }
-        for n in np.argsort(-np.abs(kept * model.weights))[:_DRIVERS]
+        {"name": target.name, "title": target.title, "topic": target.topic, "label": said[target.name]}
+        | {"corrected": reviews.in_force(connection, target.topic).get(str(key))}
+        | {"predictions": [each for each in scores if each["task"] == target.name]}
+        for target in cohort.targets
+        if target.name in said
     ]
 
 
-def _thrombus(connection: Connection, study_id: int) -> dict[str, Any]:
-    query = select(
-        models.c.id.label("version"), models.c.validated, findings.c.share.label("score"), *findings.c["call", "flags"]
-    )
-    found = connection.execute(
-        query.join_from(findings, models).where(findings.c.study_id == study_id, findings.c.current)
-    ).first()
-    label = connection.scalar(select(labels.c.value).filter_by(study_id=study_id, task=Task.BDTT))
-    return {
-        "label": reviews.answers(connection, Topic.BDTT).get(study_id, label),
-        "corrected": reviews.in_force(connection, Topic.BDTT).get(str(study_id)),
-        "prediction": found and found._asdict() | {"model": ModelKind.DETECTOR},
-    }
+def _lesions(connection: Connection, cohort: Cohort, study_id: int, scores: dict[Any, Any]) -> list[dict[str, Any]]:
+    of_lesions = (target for target in cohort.targets if target.level is Level.LESION)
+    labels = {target.name: {x.id: x.label for x in cohort.samples(connection, target)} for target in of_lesions}
+    seen = reviews.mask_digests(connection, lesions.c.study_id == study_id)
+    query = select(*lesions.c["id", "code", "automatic", "verdict"]).where(lesions.c.id.in_(seen))
+    found = []
+    for lesion in connection.execute(query.order_by(lesions.c.code)):
+        phases = connection.scalars(
+            select(stacks.c.phase).select_from(LIVE_FEATURES).where(outlines.c.lesion_id == lesion.id)
+        )
+        said = {name: own.get(lesion.id) for name, own in labels.items()}
+        hcc, *_ = targets = _targets(connection, cohort, lesion.id, said, scores[lesion.id])
+        found.append(
+            lesion._asdict()
+            | {"diagnosis": hcc["label"], "corrected": hcc["corrected"], "predictions": hcc["predictions"]}
+            | {"mask": seen[lesion.id], "features": sorted(phases, key=_ORDER.index), "targets": targets}
+        )
+    return found
 
 
 @router.get("/viewer.js")

@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 
 from hepaflow.orchestrator.demo.phantoms import GRID, Phantom, write_series
+from hepaflow.orchestrator.kinds import KINDS
 from hepaflow.workers.imaging.boxes import boxes_of
 from hepaflow.workers.imaging.masks import Mask
 from hepaflow.workers.imaging.phases import Phase
-from hepaflow.workers.tasks import QUEUES
+from hepaflow.workers.runtime.registry import tasks
 from hepaflow.workers.tasks.train_detector import _known
 from tests.archives import datasets_in, errors_in, write_mask
 from tests.users import Hepaflow, wait_until, write_cohort, write_table
@@ -23,7 +24,8 @@ EDGES = "x0", "y0", "x1", "y1"
 
 
 def test_a_cpu_node_imports_no_torch():
-    modules = ["orchestrator.commands", *(f"workers.kinds.{kind}" for kind, queue in QUEUES.items() if queue == "cpu")]
+    modules = ["hepaflow.orchestrator.runs.commands", *(each.partition(":")[0] for each in KINDS.values())]
+    modules += (f"hepaflow.workers.tasks.{task.name}" for task in tasks().values() if task.queue == "cpu")
     code = f"import sys, {', '.join(modules)}; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 
@@ -90,7 +92,7 @@ def test_a_killed_training_of_the_detector_resumes_on_another_worker(cluster, tm
     cluster.start("worker", "gpu", log=tmp_path / "second.log")
     assert run.wait(280) == 0
     assert "goes on with" in (tmp_path / "second.log").read_text()
-    assert "AUC of a forest on clinical variables" in (tmp_path / "log").read_text()
+    assert "A random forest on the clinical variables (1)" in (cluster.workspace / "report.html").read_text()
 
     tested = {row["patient_id"]: row for row in cluster.export("predictions") if row["split"] == "test"}
     shares = [float(tested[f"P{number}"]["probability"]) for number in range(16, 20)]
@@ -174,4 +176,4 @@ def test_each_format_gives_the_same_boxes_and_problems(hepaflow, tmp_path, write
     assert "needs 4" in hepaflow("run", *write(tmp_path, marks), "--models", "detector").stderr
     assert json.loads(hepaflow.ask("SELECT marks FROM markings"))["slices"] == {"0": [[3, 4, 20, 30]], "1": []}
     assert json.loads(hepaflow.ask("SELECT marks FROM markings"))["doubtful"] == [2, 2]
-    assert hepaflow.problems() == {"box-empty": 1, "box-outside": 1, "image-missing": 1}
+    assert hepaflow.problems() == {"box-empty": 1, "box-outside": 1, "image-missing": 1, "too-few-patients": 1}

@@ -79,6 +79,9 @@ def test_shuffled_labels_give_chance(tmp_path):
         labels = np.random.default_rng(seed).permutation([row["diagnosis"] for row in rows])
         manifest = write_table(tmp_path / "m.csv", [r | {"diagnosis": d} for r, d in zip(rows, labels, strict=True)])
         shutil.copytree(tmp_path / "unlabelled", tmp_path / str(seed))
-        aucs.append(reported_auc(Hepaflow(tmp_path / str(seed))("run", manifest).stderr))
+        summary = (shuffled := Hepaflow(tmp_path / str(seed)))("run", manifest).stderr
+        (model,) = shuffled.export("models")
+        assert (model["validated"], "Test AUC" in summary) == ("0", not model["unsound"])
+        aucs.append(float(model["validation_auc"]))
     print(aucs)
     assert np.mean(aucs) == pytest.approx(0.5, abs=0.05)

@@ -1,11 +1,10 @@
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
-from hepaflow.db import jobs, schema, tables
+from hepaflow.db import schema, tables
 from hepaflow.db.errors import SetupError
 from hepaflow.db.installation import Installation
 from hepaflow.workers import versions
@@ -23,19 +22,6 @@ def test_a_later_schema_is_refused(site):
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(SetupError, match="later hepaflow"):
         schema.upgrade(site.engine, versions.METHODS)
-
-
-def test_what_the_first_schema_stored_is_kept(site):
-    with site.engine.begin() as connection:
-        tables.metadata.drop_all(connection)
-        connection.execute(text("DROP TABLE alembic_version"))
-        command.upgrade(schema.alembic_config(connection), "0001")
-        columns = "key, kind, queue, payload, state, attempts, faults, crashes, not_before, published_at"
-        connection.execute(
-            text(f"INSERT INTO jobs ({columns}) VALUES ('k', 'train', 'cpu', '[7]', 'queued', 0,0,0,0,0)")
-        )
-    schema.upgrade(site.engine, versions.METHODS)
-    assert jobs.claim(site.engine, 1, "worker", versions.METHODS).payload == [7]
 
 
 def test_another_installation_s_store_is_refused(site, tmp_path):

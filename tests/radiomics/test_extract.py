@@ -177,7 +177,7 @@ def test_the_command_prints_what_python_returns(hepaflow, tmp_path):
 
 def test_kernels_are_compiled_once_and_outside_the_package(tmp_path):
     package = tmp_path / "package"
-    shutil.copytree(ROOT / "workers", package / "workers", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "src/hepaflow", package / "hepaflow", ignore=shutil.ignore_patterns("__pycache__"))
     before = sorted(package.rglob("*"))
     command = [
         sys.executable,

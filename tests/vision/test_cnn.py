@@ -11,7 +11,7 @@ from hepaflow.workers.imaging.crops import crop
 from hepaflow.workers.imaging.files import open_region, open_volume
 from hepaflow.workers.learning.statistics import auc
 from hepaflow.workers.vision.backbones import embed, frozen, pictures, untrained
-from hepaflow.workers.vision.catalogue import ANGLES, BACKBONES, WHOLE_3D, Design
+from hepaflow.workers.vision.catalogue import ANGLES, BACKBONES, WHOLE_3D, CNNDesign
 from hepaflow.workers.vision.classifier import Classifier, activation_maps, cubes, embedded
 from hepaflow.workers.vision.devices import in_batches
 from hepaflow.workers.vision.training import CNNTraining
@@ -69,7 +69,7 @@ def test_absent_or_foreign_weights_are_an_error(tmp_path):
 def heads(epochs=6):
     table = np.random.default_rng(0).normal(size=(40, 2, 7, 512)).astype(np.float16)
     table[LABELS, 1, :, :60] += 1
-    return CNNTraining(Design("resnet18", WINDOW, epochs, 5), embedded(table), 2, LABELS, np.arange(40))
+    return CNNTraining(CNNDesign("resnet18", WINDOW, epochs, 5), embedded(table), 2, LABELS, np.arange(40))
 
 
 def test_the_heads_learn_and_a_resumed_training_ends_the_same(device):
@@ -86,7 +86,9 @@ def test_the_heads_learn_and_a_resumed_training_ends_the_same(device):
 def test_the_3d_network_learns(device):
     voxels = np.random.default_rng(0).normal(60, 20, (40, 1, 16, 16, 16))
     voxels[LABELS, :, 4:12, 4:12, 4:12] += 100
-    training = CNNTraining(Design(WHOLE_3D, WINDOW, 25, 1), cubes(voxels.__getitem__, WINDOW), 1, LABELS, np.arange(40))
+    training = CNNTraining(
+        CNNDesign(WHOLE_3D, WINDOW, 25, 1), cubes(voxels.__getitem__, WINDOW), 1, LABELS, np.arange(40)
+    )
     list(training.epochs())
     _, held_out, margins = training.result()
     assert len(held_out) == 8
@@ -95,7 +97,7 @@ def test_the_3d_network_learns(device):
 
 def test_the_activation_map_marks_what_raises_the_score():
     torch.manual_seed(0)
-    member, maps = Classifier(Design("resnet18", WINDOW, 1, 1), 1).cpu().eval(), torch.ones(1, 1, 512, 7, 7)
+    member, maps = Classifier(CNNDesign("resnet18", WINDOW, 1, 1), 1).cpu().eval(), torch.ones(1, 1, 512, 7, 7)
     pooled = torch.ones(1, 1, 512, requires_grad=True)
     member.logits(pooled).diff().backward()
     maps[..., 2, 5] += pooled.grad.sign()

@@ -28,6 +28,8 @@ class LSRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         penalty_: The λ used.
     """
 
+    __module__ = "hepaflow"  # A pickle records this name, which stays when modules move.
+
     def __init__(self, penalty: float | None = None, random_state: int = 0) -> None:
         self.penalty = penalty
         self.random_state = random_state

@@ -10,10 +10,8 @@ from hepaflow.workers.learning.statistics import (
     Array,
     Estimate,
     auc_with_interval,
-    best_threshold,
-    figures,
+    call_assessment,
     patients_by_class,
-    roc_curve,
     share_with_interval,
 )
 
@@ -87,14 +85,11 @@ def assess(studies: Sequence[dict[str, Any]], sensitivity: float | None = None) 
         np.array([s[key] for s in labelled]) for key in ("label", "share", "patient", "fold")
     )
     if min(patients_by_class(labels.astype(bool), patients)) >= 2:
-        threshold = best_threshold(labels, shares, sensitivity)
-        result["roc"] = roc_curve(labels, shares)
-        estimates = figures(labels, shares, shares >= threshold, patients)
+        result |= call_assessment(labels, shares, patients, sensitivity)
         if names := sorted({name for study in labelled for name in study["clinical"]}):
             table = np.array([[study["clinical"].get(name, np.nan) for name in names] for study in labelled])
-            estimates["clinical_auc"] = _forest(table, labels, patients, folds)
+            result["clinical_auc"] = asdict(_forest(table, labels, patients, folds))
             result["clinical_variables"] = names
-        result |= {"threshold": threshold} | {name: asdict(estimate) for name, estimate in estimates.items()}
     return result
 
 

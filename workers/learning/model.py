@@ -26,6 +26,13 @@ class _Plain:
             raise InputError("model-newer", "The model was stored by a later hepaflow.", "Upgrade this node.")
         return cls(**fields)
 
+    @classmethod
+    def checked(cls, data: bytes) -> Self:
+        """For a model from elsewhere: every field must have its type."""
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(cls).validate_json(cls.from_bytes(data).to_bytes(), strict=True)
+
 
 @dataclass(frozen=True)
 class CNNModel(_Plain):
@@ -64,7 +71,7 @@ class LSRModel(_Plain):
     intercept: float
     threshold: float
     settings: dict[str, Any]
-    reaches: list[float] | None = None
+    reaches: list[float]
 
     def standardised(self, table: Floats, phases: list[str], names: list[str], recipe: str) -> Floats:
         """The kept features. `table` has a row per lesion: all `names` for each of the `phases` in turn."""
@@ -86,7 +93,7 @@ class LSRModel(_Plain):
         return logistic(margins)
 
     def far(self, kept: Floats) -> NDArray[np.bool_]:
-        return np.asarray((np.abs(kept) > (self.reaches or LEAST_REACH)).any(axis=1))
+        return np.asarray((np.abs(kept) > self.reaches).any(axis=1))
 
 
 def reaches_of(kept: Floats) -> list[float]:

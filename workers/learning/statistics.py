@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import NormalDist
 from typing import Any
 
@@ -149,6 +149,13 @@ def call_figures(labels: Array, calls: Array, patients: Array) -> dict[str, Esti
 
 def figures(labels: Array, scores: Array, calls: Array, patients: Array) -> dict[str, Estimate]:
     return {"auc": auc_with_interval(labels, scores, patients)} | call_figures(labels, calls, patients)
+
+
+def call_assessment(labels: Array, scores: Array, patients: Array, sensitivity: float | None) -> dict[str, Any]:
+    """The threshold for a call, the figures at it, and the ROC curve, as plain data."""
+    threshold = best_threshold(labels, scores, sensitivity)
+    estimates = {name: asdict(each) for name, each in figures(labels, scores, scores >= threshold, patients).items()}
+    return estimates | {"threshold": threshold, "roc": roc_curve(labels, scores)}
 
 
 def roc_curve(labels: Array, scores: Array) -> list[list[float]]:

@@ -50,34 +50,34 @@ class Verdict(NamedTuple):
     figures: dict[str, Any]
 
 
-def verdict(evidence: Evidence, challenger: int, champion: Sequence[int], earlier: Sequence[int]) -> Verdict:
-    """It must hold its own against the best earlier champion too, so that small losses cannot add up."""
+def verdict(
+    evidence: Evidence, challenger: int, rivals: Sequence[int], earlier: Sequence[int], probabilities: bool = True
+) -> Verdict:
+    """It must hold its own against the best earlier champion too, so that small losses cannot add up.
+
+    The Brier score counts only if the scores are `probabilities`.
+    """
     labels, patients, scores = evidence
     positive, negative = evidence.patients_by_class
     found: dict[str, Any] = {"positive_patients": positive, "negative_patients": negative, "rivals": []}
     if min(positive, negative) < LEAST_PATIENTS:
-        reason = (
-            f"Validation has {positive} positive and {negative} negative patients, and needs {LEAST_PATIENTS} of each."
-        )
-        return Verdict(False, reason, found)
+        counts = f"{positive} positive and {negative} negative patients"
+        return Verdict(False, f"Validation had {counts}, and needs {LEAST_PATIENTS} of each.", found)
     own = auc_with_interval(labels, scores[challenger], patients)
     found["auc"] = asdict(own)
-    best_earlier = sorted(earlier, key=lambda version: auc(labels, scores[version]))[-1:]
-    for rival in *champion, *best_earlier:
-        found["rivals"].append(
-            {"version": rival, "auc": auc(labels, scores[rival])} | _bounds(evidence, challenger, rival)
-        )
+    for rival in *rivals, *sorted(earlier, key=lambda version: auc(labels, scores[version]))[-1:]:
+        bounds = _bounds(evidence, challenger, rival)
+        found["rivals"].append({"version": rival, "auc": auc(labels, scores[rival])} | bounds)
     if own.low <= 0.5:
-        return Verdict(False, f"Validation AUC {own} may be chance.", found)
+        return Verdict(False, "Its validation AUC could have been chance.", found)
     for each in found["rivals"]:
-        if each["least_auc_gain"] < -MARGIN or each["most_brier_loss"] > MARGIN:
+        if each["least_auc_gain"] < -MARGIN or (probabilities and each["most_brier_loss"] > MARGIN):
             reason = (
-                f"Validation AUC {own}, but it may be worse than version {each['version']}: the one-sided "
-                f"{CONFIDENCE:.0%} bounds are {each['least_auc_gain']:+.3f} in AUC and "
-                f"{each['most_brier_loss']:+.3f} in Brier score."
+                f"It may be worse than version {each['version']}: the one-sided {CONFIDENCE:.0%} bounds were "
+                f"{each['least_auc_gain']:+.3f} in AUC and {each['most_brier_loss']:+.3f} in Brier score."
             )
             return Verdict(False, reason, found)
-    return Verdict(True, f"Validation AUC {own}.", found)
+    return Verdict(True, "It passed validation.", found)
 
 
 def _bounds(evidence: Evidence, challenger: int, rival: int) -> dict[str, float]:

@@ -99,7 +99,7 @@ def _measure(region: Region, band: Band, view: View, layout: Layout, voxel_volum
             found["glcm"] = np.concatenate((glcm, [mcc(region, counts) if layout.mcc else np.nan]))
         elif family in ("glszm", "gldm"):
             found["glszm"], found["gldm"] = zone_features(region, counts)
-        else:
+        elif family == "ngtdm":
             found[family] = ngtdm_features(region, counts)
     return [found[family] for family in layout.families]
 

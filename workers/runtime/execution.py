@@ -5,7 +5,6 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from hepaflow.db.outages import outage, with_retry
 from hepaflow.workers import versions
 from hepaflow.workers.errors import GivingWay, InputError, JobFailed, TransientError
 from hepaflow.workers.runtime import slots
+from hepaflow.workers.runtime.registry import tasks
 
 logger = logging.getLogger("hepaflow")
 
@@ -39,7 +39,7 @@ def execute(site: Installation, job_id: int, worker: str) -> str:
         slots.clear()
 
 
-def _attempt(site: Installation, job: jobs.Job, worker: str) -> str:
+def _attempt(site: Installation, job: jobs.Job[Any], worker: str) -> str:
     site.opened.clear()
     try:
         return _carry_out(site, job)
@@ -61,9 +61,9 @@ def _attempt(site: Installation, job: jobs.Job, worker: str) -> str:
     raise JobFailed(reason) from None
 
 
-def _carry_out(site: Installation, job: jobs.Job) -> str:
+def _carry_out(site: Installation, job: jobs.Job[Any]) -> str:
     try:
-        store = import_module(f"hepaflow.workers.tasks.{job.kind}").run(site, job)
+        store = tasks()[job.kind].load()(site, job)
     except Exception:
         # Neither the job nor its input is to blame if this node is blind.
         site.store.check()

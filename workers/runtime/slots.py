@@ -4,6 +4,7 @@ import ctypes
 import multiprocessing
 import os
 import time
+from typing import Any
 
 from hepaflow.db.jobs import Job
 
@@ -34,7 +35,7 @@ def occupy(board: Board, index: int) -> None:
     _own, _draining = board.slots[index], board.draining
 
 
-def hold(job: Job) -> None:
+def hold(job: Job[Any]) -> None:
     _own.job = 0
     _own.attempt, _own.pid, _own.since = job.attempt, os.getpid(), time.monotonic()
     _own.job = job.id

@@ -27,8 +27,8 @@ from hepaflow.workers.runtime.app import task_name
 from hepaflow.workers.runtime.execution import execute
 from hepaflow.workers.runtime.gpus import visible_gpus
 from hepaflow.workers.runtime.heap import keep_freed_memory
+from hepaflow.workers.runtime.registry import tasks
 from hepaflow.workers.runtime.watchdog import Watchdog
-from hepaflow.workers.tasks import QUEUES
 
 _EVENTS_EVERY = 0.1
 
@@ -107,13 +107,13 @@ def _register(app: Celery, site: Installation, node: Node) -> None:
     def work(job_id: int) -> str:
         return execute(own_site(), job_id, node.name)
 
-    kinds = [kind for kind, queue in QUEUES.items() if queue == node.role]
-    for kind in kinds:
-        app.task(work, name=task_name(kind), shared=False, lazy=False, throws=(JobFailed,), Request=_Discreet)
+    own = [task for task in tasks().values() if task.queue == node.role]
+    for task in own:
+        app.task(work, name=task_name(task.name), shared=False, lazy=False, throws=(JobFailed,), Request=_Discreet)
     if node.role == "cpu":
         # Loaded before the fork, so that the children share the kernels.
-        for kind in kinds:
-            import_module(f"hepaflow.workers.tasks.{kind}")
+        for task in own:
+            task.load()
         import_module("hepaflow.workers.radiomics.engine").preload()
 
 

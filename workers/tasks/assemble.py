@@ -24,6 +24,7 @@ from hepaflow.workers.imaging.passes import Pass, passes_of
 from hepaflow.workers.imaging.series import describe
 from hepaflow.workers.imaging.stacks import Slice, Stack, series_of
 from hepaflow.workers.imaging.studies import Sorted, sort_study
+from hepaflow.workers.tasks import Assemble
 
 _FILES = (
     select(*files.c["id", "name", "stamp", "header_id", "record", "outcome", "kind"], folders.c.path)
@@ -45,7 +46,7 @@ class Study:
     passes: list[Pass]
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Assemble]) -> ResultWriter[None]:
     studies = [_read(site, job.payload["source"], key) for key in job.payload["studies"]]
     stacks = [list(_stack_rows(study)) for study in studies]
 

@@ -1,6 +1,7 @@
 """One fold of one comparison: a selector, and the classifiers that follow it."""
 
 import json
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from hepaflow.db.features import load_table
 from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
 from hepaflow.workers.learning.folds import grouped_folds
+from hepaflow.workers.tasks import Compare
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Compare]) -> ResultWriter[dict[str, Any]]:
     from hepaflow.workers.learning.comparators import held_out_scores  # scikit-learn would slow every worker's start.
 
     payload = job.payload

@@ -7,10 +7,11 @@ from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
 from hepaflow.db.tables import features
 from hepaflow.workers.imaging.crops import crop
+from hepaflow.workers.tasks import Artifact, Crop
 from hepaflow.workers.tasks.inputs import open_stack, outline_of, region_of, stored_stack
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Crop]) -> ResultWriter[Artifact]:
     outline = outline_of(site, job.payload["extraction"])
     with site.engine.connect() as connection:
         query = select(*features.c["recipe_id", "carried"]).where(features.c.job_id == job.payload["extraction"])

@@ -1,6 +1,7 @@
 """A detector's findings in a few studies."""
 
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -8,41 +9,27 @@ import safetensors.torch
 
 from hepaflow.db.arrays import get_array
 from hepaflow.db.installation import Installation
-from hepaflow.db.jobs import Job, ResultWriter
-from hepaflow.db.rows import insert_new
 from hepaflow.db.store import ArtifactStore
-from hepaflow.db.tables import findings, studies
 from hepaflow.workers.imaging.geometry import Array, Grid
 from hepaflow.workers.learning.detection import share_of
 from hepaflow.workers.learning.model import DetectorModel
-from hepaflow.workers.tasks.flags import NEW_SCANNER, on_new_scanners
+from hepaflow.workers.tasks.scoring import Score, scored
 from hepaflow.workers.vision.catalogue import PRESETS
 from hepaflow.workers.vision.detector import build, detect, for_inference
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
-    model, network = loaded(site.store, job.payload["artifact"])
-    threshold = model.assessment.get("threshold")
-    study_ids = [study_id for study_id, _, _ in job.payload["studies"]]
-    strangers = on_new_scanners(site, job.payload["model"], studies, study_ids)
-    rows = []
-    for study_id, inputs, study in job.payload["studies"]:
+def _score(site: Installation, row: Any, studies: Sequence[list[Any]]) -> list[Score]:
+    (model, network), scores = loaded(site.store, row.artifact), []
+    for (study,) in studies:
         start, stop = study["region"]
         pixels = get_array(site.store, study["artifact"])[start:stop]
         found = detect(network, pixels, PRESETS[model.design["preset"]].magnification)
-        share = share_of(found)
-        rows.append(
-            {
-                "study_id": study_id,
-                "model_id": job.payload["model"],
-                "inputs": inputs,
-                "share": share,
-                "call": None if threshold is None else share >= threshold,
-                "flags": NEW_SCANNER if study_id in strangers else "",
-                "detections": [_placed(study, z, each) for z, own in enumerate(found, start) for each in own],
-            }
-        )
-    return lambda connection: insert_new(connection, findings, rows)
+        boxes = [_placed(study, z, each) for z, own in enumerate(found, start) for each in own]
+        scores.append(Score(share_of(found), boxes=boxes))
+    return scores
+
+
+run = partial(scored, scorer=_score)
 
 
 @lru_cache(maxsize=2)

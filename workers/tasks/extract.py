@@ -11,19 +11,16 @@ from hepaflow.workers.imaging.geometry import Grid
 from hepaflow.workers.imaging.hounsfield import check_not_a_mask
 from hepaflow.workers.imaging.registration import carry
 from hepaflow.workers.radiomics.api import measure
+from hepaflow.workers.tasks import Extract
 from hepaflow.workers.tasks.inputs import Stored, open_mask, open_stack, outline_of, stored_recipe, stored_stack
 
 _names_checked: set[tuple[object, ...]] = set()
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
-    return extract(site, job, job.id)
-
-
-def extract(site: Installation, job: Job, extraction_id: int) -> ResultWriter:
+def run(site: Installation, job: Job[Extract]) -> ResultWriter[float]:
     recipe_id = job.payload["recipe"]
     recipe = stored_recipe(site.engine, recipe_id)
-    row = outline_of(site, extraction_id)
+    row = outline_of(site, job.payload.get("like", job.id))
     volume = open_stack(site, stack := stored_stack(site, row.stack_id))
     if "path" in stack.location:  # A manifest's, which a person has chosen.
         check_not_a_mask(volume)
@@ -36,8 +33,9 @@ def extract(site: Installation, job: Job, extraction_id: int) -> ResultWriter:
     features = measure(volume, region, recipe)
     _check_names(site, recipe_id, list(features))
 
-    def store(connection: Connection) -> None:
+    def store(connection: Connection) -> float:
         store_vector(connection, job.id, recipe_id, list(features.values()), carried)
+        return max(volume.grid.spacing)
 
     return store
 

@@ -18,13 +18,14 @@ from hepaflow.workers.imaging.headers import OWN_SERIES
 from hepaflow.workers.pacs.connection import open_peer
 from hepaflow.workers.pacs.peer import Peer, Refused, Unreachable, access_to, with_backoff
 from hepaflow.workers.runtime import slots
+from hepaflow.workers.tasks import Fetch
 
 Result = TypeVar("Result")
 
 _WANTED = "CT", "SEG", "RTSTRUCT"
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Fetch]) -> ResultWriter[int]:
     url, study = job.payload["pacs"], job.payload["study"]
     folder = site.local(mirror_of(url)) / digest(study)[:2] / digest(study)
     incoming = site.store.root / "incoming" / digest(url, study)

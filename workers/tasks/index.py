@@ -14,11 +14,12 @@ from hepaflow.db.rows import digest, insert_new, upsert
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging import SUFFIXES
 from hepaflow.workers.imaging.headers import OWN_MODEL, CutOffFileError, Header, read_header
+from hepaflow.workers.tasks import Index
 
 _CT_CLASSES = "1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.2.1", "1.2.840.10008.5.1.4.1.1.2.2"
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Index]) -> ResultWriter[None]:
     source_id, root = job.payload["source"], site.root(job.payload["source"])
     rows: list[dict[str, Any]] = []
     by_header: dict[tuple[Header, str], list[dict[str, Any]]] = {}

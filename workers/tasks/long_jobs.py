@@ -5,13 +5,13 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from hepaflow.db import jobs
 from hepaflow.db.installation import Installation
 from hepaflow.workers.errors import GivingWay
 from hepaflow.workers.runtime import slots
-from hepaflow.workers.tasks import INFERENCE
+from hepaflow.workers.runtime.registry import named_with
 
 _LEAST_SECONDS = 2.0
 """Between checkpoints. The heads of a small cohort pass an epoch sooner than they are saved."""
@@ -26,7 +26,7 @@ class Resumable(Protocol):
 
 
 @contextmanager
-def trained(site: Installation, job: jobs.Job, training: Resumable) -> Iterator[list[dict[str, float]]]:
+def trained(site: Installation, job: jobs.Job[Any], training: Resumable) -> Iterator[list[dict[str, float]]]:
     """Trains to the end, and yields each epoch's progress. The checkpoint stays until the block has ended."""
     checkpoint, curve = site.store.checkpoint(job.id), list[dict[str, float]]()
     log = checkpoint.with_suffix(".json")
@@ -43,7 +43,7 @@ def trained(site: Installation, job: jobs.Job, training: Resumable) -> Iterator[
             site.store.write(checkpoint, training.checkpoint())
             shown = progress | {"seconds_left": round(training.epochs_left * (now - began) / count)}
             wanted = jobs.report(site.engine, job, shown) and not slots.is_draining()
-            if not wanted or jobs.any_waiting(site.engine, INFERENCE, _LEAST_SECONDS):
+            if not wanted or jobs.any_waiting(site.engine, named_with("inference"), _LEAST_SECONDS):
                 raise GivingWay
             saved = time.monotonic()
     yield list({(each.get("fold"), each["epoch"]): each for each in curve}.values())  # An epoch may have run twice.

@@ -1,57 +1,29 @@
-"""One model's predictions for a batch of lesions."""
+"""One LSR's predictions for a batch of lesions."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-from sqlalchemy import select
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from hepaflow.db.features import load_table
 from hepaflow.db.installation import Installation
-from hepaflow.db.jobs import Job, ResultWriter
-from hepaflow.db.rows import insert_new
-from hepaflow.db.tables import lesions, models, predictions, recipes
+from hepaflow.db.tables import recipes
+from hepaflow.workers.learning.arrays import Floats
 from hepaflow.workers.learning.model import LSRModel
-from hepaflow.workers.learning.statistics import Array
-from hepaflow.workers.tasks.flags import NEW_SCANNER, OUT_OF_RANGE, on_new_scanners
+from hepaflow.workers.tasks.scoring import Score, scored
 
 
-class Scored(NamedTuple):
-    """`far` says of each lesion whether a feature that the model uses lies far outside its training range."""
-
-    probabilities: Array
-    threshold: float
-    far: Array
-
-
-def run(site: Installation, job: Job) -> ResultWriter:
-    return predict(site, job, lambda site, model_id, vectors: score(site, [model_id], vectors)[model_id])
-
-
-def predict(
-    site: Installation, job: Job, score: Callable[[Installation, int, Sequence[Sequence[Any]]], Scored]
-) -> ResultWriter:
-    model_id = job.payload["model"]
-    lesion_ids, inputs, vectors = zip(*job.payload["lesions"], strict=True)
-    probabilities, threshold, far = score(site, model_id, vectors)
-    strangers = on_new_scanners(site, model_id, lesions, lesion_ids)
-    rows = []
-    for lesion_id, key, probability, is_far in zip(lesion_ids, inputs, probabilities.tolist(), far, strict=True):
-        raised = {NEW_SCANNER: lesion_id in strangers, OUT_OF_RANGE: is_far}
-        flags = " ".join(flag for flag, applies in raised.items() if applies)
-        subject = {"lesion_id": lesion_id, "model_id": model_id, "inputs": key}
-        rows.append(subject | {"probability": probability, "call": probability >= threshold, "flags": flags})
-    return lambda connection: insert_new(connection, predictions, rows)
-
-
-def score(site: Installation, model_ids: Sequence[int], vectors: Sequence[Sequence[int]]) -> dict[int, Scored]:
-    """By LSRs of one recipe and one set of phases. Each lesion is given as its extraction jobs in those phases."""
-    query = select(models.c.id.label("version"), *models.c["artifact", "phases"], *recipes.c["id", "digest", "names"])
+def kept_features(site: Installation, row: Any, vectors: Sequence[list[int]]) -> tuple[LSRModel, Floats]:
+    """The model of that row, and its standardised features for each lesion's extraction jobs."""
     with site.engine.connect() as connection:
-        rows = connection.execute(query.join_from(models, recipes).where(models.c.id.in_(model_ids))).all()
-        table = load_table(connection, rows[0].id, len(rows[0].names), vectors)
-    found = {}
-    for row in rows:
-        model = LSRModel.from_bytes(site.store.get(row.artifact))
-        kept = model.standardised(table, row.phases.split("+"), row.names, row.digest)
-        found[row.version] = Scored(model.probabilities(kept), model.threshold, model.far(kept))
-    return found
+        recipe = connection.execute(recipes.select().filter_by(id=row.recipe_id)).one()
+        table = load_table(connection, recipe.id, len(recipe.names), vectors)
+    model = LSRModel.from_bytes(site.store.get(row.artifact))
+    return model, model.standardised(table, row.phases.split("+"), recipe.names, recipe.digest)
+
+
+def _score(site: Installation, row: Any, vectors: Sequence[list[int]]) -> list[Score]:
+    model, kept = kept_features(site, row, vectors)
+    return list(map(Score, model.probabilities(kept), model.far(kept)))
+
+
+run = partial(scored, scorer=_score)

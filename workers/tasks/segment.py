@@ -4,10 +4,11 @@ from hepaflow.db.errors import NodeError
 from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
 from hepaflow.workers.imaging.segmenter import segment
+from hepaflow.workers.tasks import Segment, Segmentation
 from hepaflow.workers.tasks.inputs import open_stack, stored_region, stored_stack
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Segment]) -> ResultWriter[Segmentation]:
     # The command comes from this node's own settings, so that writing to the database runs no program.
     if not site.segmenter:
         raise NodeError("This node has no `segmenter` setting. Give it to every CPU worker.")

@@ -14,11 +14,12 @@ from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.geometry import Grid
 from hepaflow.workers.imaging.headers import parsing
 from hepaflow.workers.pacs.results import Images, Score, ScoredLesion, Search
+from hepaflow.workers.tasks import Send
 from hepaflow.workers.tasks.fetch import with_pacs
 from hepaflow.workers.tasks.inputs import region_of, stored_stack
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Send]) -> ResultWriter[int]:
     made = documents_of(site, job.payload["results"])
     with_pacs(site, job.payload["pacs"], lambda peer: peer.send(made))
     return lambda _: len(made)

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from hepaflow.db.arrays import put_array
 from hepaflow.db.installation import Installation
@@ -10,10 +11,11 @@ from hepaflow.db.paths import disk_name
 from hepaflow.workers.imaging.boxes import boxes_of
 from hepaflow.workers.imaging.segments import unpacked
 from hepaflow.workers.imaging.slices import slices_from, slices_of
+from hepaflow.workers.tasks import Slices
 from hepaflow.workers.tasks.inputs import open_stack, stored_stack
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Slices]) -> ResultWriter[dict[str, Any]]:
     marks, grid = job.payload["marks"], None
     boxes = {int(z): own for z, own in marks["slices"].items()}
     if job.payload["stack"]:

@@ -10,10 +10,11 @@ from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.files import open_drawing
 from hepaflow.workers.imaging.roles import Role
 from hepaflow.workers.imaging.segments import empty, is_called
+from hepaflow.workers.tasks import MaskContents, Survey
 from hepaflow.workers.tasks.inputs import stored_region
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[Survey]) -> ResultWriter[MaskContents]:
     path = site.local(site.root(job.payload["source"]) / disk_name(job.payload["path"]))
     path.stat()  # A node that cannot see the file fails here, and so does not call the mask bad.
     try:
@@ -31,8 +32,8 @@ def run(site: Installation, job: Job) -> ResultWriter:
             segments.append(found)
         if not segments:
             raise empty()
-        grid = drawing.grid and asdict(drawing.grid)
-        result: dict[str, Any] = {"segments": segments, "grid": grid, "references": asdict(drawing.references)}
+        grid = asdict(drawing.grid) if drawing.grid else None
+        result: MaskContents = {"segments": segments, "grid": grid, "references": asdict(drawing.references)}
     except InputError as error:
         site.check_source(job.payload["source"])
         # The orchestrator makes the problem, since it knows the file and the sheet's row.

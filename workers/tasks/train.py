@@ -1,10 +1,7 @@
-"""Training one LSR on the lesions that the job lists, which all belong to `train` patients."""
+"""Training one LSR on its training set."""
 
 from importlib.metadata import version
 
-import numpy as np
-
-from hepaflow.db.enums import ModelKind
 from hepaflow.db.features import load_table
 from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
@@ -12,19 +9,19 @@ from hepaflow.db.tables import recipes
 from hepaflow.workers.learning.folds import FOLDS
 from hepaflow.workers.learning.model import LSRModel, logistic, reaches_of
 from hepaflow.workers.learning.tuning import fit_lsr
-from hepaflow.workers.tasks.challengers import challenger, out_of_fold
+from hepaflow.workers.tasks import Train
+from hepaflow.workers.tasks.challengers import challenger, fold_figures, training_set
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
-    phases = job.payload["phases"]
-    patients, labels, vectors = zip(*job.payload["lesions"], strict=True)
+def run(site: Installation, job: Job[Train]) -> ResultWriter[None]:
+    phases, samples = job.payload["phases"], training_set(site, job.payload)
     with site.engine.connect() as connection:
         recipe = connection.execute(recipes.select().where(recipes.c.id == job.payload["recipe"])).one()
-        table = load_table(connection, recipe.id, len(recipe.names), vectors)
-    truth = np.array(labels, bool)
-    fit = fit_lsr(table, truth, np.array(patients), penalty=None, resample=True)
+        table = load_table(connection, recipe.id, len(recipe.names), samples.inputs)
+    fit = fit_lsr(table, samples.labels, samples.patients, penalty=None, resample=True)
     assert fit.search and fit.stability is not None
-    figures = out_of_fold(job, truth, logistic(fit.search.out_of_fold), np.array(patients))
+    out_of_fold = dict(zip(samples.ids, logistic(fit.search.out_of_fold), strict=True))
+    figures = fold_figures(job.payload, samples, out_of_fold) | {"stability": fit.stability.tolist()}
     model = LSRModel(
         recipe=recipe.digest,
         features=[
@@ -47,6 +44,4 @@ def run(site: Installation, job: Job) -> ResultWriter:
             "search": {"share_of_largest_penalty": fit.search.shares, "log_loss": fit.search.losses},
         },
     )
-    measured = {"cv_auc": figures["auc"]["value"], "patients": len(set(patients)), "kept": len(model.weights)}
-    figures["stability"] = fit.stability.tolist()
-    return challenger(site, job, ModelKind.LSR, model.to_bytes(), figures=figures, **measured)
+    return challenger(site, job, model.to_bytes(), out_of_fold, figures=figures, kept=len(model.weights))

@@ -1,39 +1,31 @@
-"""Training one CNN on the lesions that the job lists, which all belong to `train` patients."""
+"""Training one CNN on its training set."""
 
-from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
 
-import numpy as np
-
-from hepaflow.db.enums import ModelKind
 from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
 from hepaflow.workers.learning.model import CNNModel, logistic
-from hepaflow.workers.learning.statistics import Array
-from hepaflow.workers.tasks.challengers import challenger, out_of_fold
+from hepaflow.workers.tasks import Train
+from hepaflow.workers.tasks.challengers import TrainingSet, challenger, fold_figures, training_set
 from hepaflow.workers.tasks.long_jobs import trained
 from hepaflow.workers.tasks.predict_cnn import inputs_of
-from hepaflow.workers.vision.catalogue import Design
+from hepaflow.workers.vision.catalogue import CNNDesign
 from hepaflow.workers.vision.training import CNNTraining
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
-    training, labels, patients = training_of(site, job)
+def run(site: Installation, job: Job[Train]) -> ResultWriter[None]:
+    training = training_of(site, job.payload, samples := training_set(site, job.payload))
     with trained(site, job, training) as curve:
         weights, held_out, margins = training.result()
-        figures = out_of_fold(job, labels[held_out], logistic(margins), patients[held_out])
-        figures["curve"] = curve
-        design = asdict(Design(**job.payload["settings"]))
-        stored = site.store.put(weights, ".safetensors")
+        out_of_fold = {samples.ids[n]: score for n, score in zip(held_out, logistic(margins), strict=True)}
+        figures: dict[str, Any] = fold_figures(job.payload, samples, out_of_fold) | {"curve": curve}
+        design, stored = job.payload["settings"], site.store.put(weights, ".safetensors")
         model = CNNModel(design, job.payload["phases"], stored, figures["threshold"], version("hepaflow"))
-        measured = {"cv_auc": figures["auc"]["value"], "patients": len(set(patients)), "figures": figures}
-        return challenger(site, job, ModelKind.CNN, model.to_bytes(), **measured)
+        return challenger(site, job, model.to_bytes(), out_of_fold, figures=figures)
 
 
-def training_of(site: Installation, job: Job) -> tuple[CNNTraining, Array, Array]:
-    """With its labels and patients."""
-    design = Design(**job.payload["settings"])
-    patient_ids, truths, keys = zip(*job.payload["lesions"], strict=True)
-    labels, patients = np.array(truths, bool), np.array(patient_ids)
-    training = CNNTraining(design, inputs_of(site, design, keys), len(job.payload["phases"]), labels, patients)
-    return training, labels, patients
+def training_of(site: Installation, payload: Train, samples: TrainingSet) -> CNNTraining:
+    design = CNNDesign(**payload["settings"])
+    inputs = inputs_of(site, design, samples.inputs)
+    return CNNTraining(design, inputs, len(payload["phases"]), samples.labels, samples.patients)

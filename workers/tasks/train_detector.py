@@ -8,13 +8,14 @@ from hepaflow.db.arrays import get_array
 from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
 from hepaflow.workers.learning.detection import compare, fit_anchors, share_of
+from hepaflow.workers.tasks import FitDetector
 from hepaflow.workers.tasks.long_jobs import trained
 from hepaflow.workers.vision.catalogue import PRESETS, DetectorDesign
 from hepaflow.workers.vision.detector import detect, for_inference
 from hepaflow.workers.vision.detector_training import DetectorTraining, Example
 
 
-def run(site: Installation, job: Job) -> ResultWriter:
+def run(site: Installation, job: Job[FitDetector]) -> ResultWriter[Any]:
     design = DetectorDesign(**job.payload["settings"])
     examples = [
         Example(site.store.path(study["artifact"]), z, boxes)
@@ -36,7 +37,7 @@ def _known(study: dict[str, Any]) -> dict[int, list[list[float]]]:
     """The slices whose ducts are all marked. An unmarked slice of another study may well show some."""
     empty: dict[int, list[list[float]]] = {z: [] for z in range(*study["region"]) if study["complete"]}
     marked = empty | {int(z): boxes for z, boxes in study["boxes"].items()}
-    return {z: boxes for z, boxes in marked.items() if z not in study.get("doubtful", ())}
+    return {z: boxes for z, boxes in marked.items() if z not in study["doubtful"]}
 
 
 def _reading(site: Installation, network: Any, magnification: int, study: dict[str, Any]) -> dict[str, Any]:

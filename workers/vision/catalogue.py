@@ -29,7 +29,7 @@ BACKBONES = {
 
 
 @dataclass(frozen=True)
-class Design:
+class CNNDesign:
     """All that a CNN is trained under. `weights` is the frozen backbone's artifact."""
 
     backbone: str

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hepaflow.workers.imaging.geometry import Array
 from hepaflow.workers.vision.backbones import rotated, whole_3d, windowed
-from hepaflow.workers.vision.catalogue import ANGLES, BACKBONES, Design
+from hepaflow.workers.vision.catalogue import ANGLES, BACKBONES, CNNDesign
 from hepaflow.workers.vision.devices import device, in_batches, mixed_precision
 
 BATCH = 32
@@ -44,7 +44,7 @@ def cubes(read: Callable[[int], Sequence[Array]], window: Sequence[float]) -> In
 class Classifier(nn.Module):
     """On a frozen backbone it takes embeddings. Otherwise it takes cubes, and has a trunk for each phase."""
 
-    def __init__(self, design: Design, phases: int) -> None:
+    def __init__(self, design: CNNDesign, phases: int) -> None:
         super().__init__()
         width = BACKBONES[design.backbone].width
         self.trunks = nn.ModuleList([] if design.frozen else [whole_3d() for _ in range(phases)])
@@ -80,7 +80,7 @@ class Classifier(nn.Module):
         return np.concatenate(list(in_batches(work, rows.tolist(), BATCH if self.trunks else 1024)))
 
 
-def ensemble(design: Design, phases: int, weights: bytes) -> list[Classifier]:
+def ensemble(design: CNNDesign, phases: int, weights: bytes) -> list[Classifier]:
     """One network for each fold. The model's log-odds are their mean."""
     members = [Classifier(design, phases).eval() for _ in range(design.folds)]
     nn.ModuleList(members).load_state_dict(safetensors.torch.load(weights))

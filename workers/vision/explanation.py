@@ -10,14 +10,14 @@ from torch.nn import functional
 from hepaflow.workers.imaging.crops import PICTURE
 from hepaflow.workers.imaging.geometry import Array
 from hepaflow.workers.vision.backbones import frozen, pictures, windowed
-from hepaflow.workers.vision.catalogue import Design
+from hepaflow.workers.vision.catalogue import CNNDesign
 from hepaflow.workers.vision.classifier import Classifier, activation_maps
 
 _FOR, _AGAINST = (1.0, 0.25, 0.0), (0.0, 0.45, 1.0)
 
 
 def heat_maps(
-    design: Design, members: Sequence[Classifier], backbone: Path | None, crops: Sequence[Array]
+    design: CNNDesign, members: Sequence[Classifier], backbone: Path | None, crops: Sequence[Array]
 ) -> torch.Tensor:
     """(phases, 224, 224) on each crop's middle slice, from −1 to 1."""
     with torch.no_grad():

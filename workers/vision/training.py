@@ -12,7 +12,7 @@ from torch.nn import functional
 from hepaflow.workers.imaging.geometry import Array
 from hepaflow.workers.learning.folds import grouped_folds
 from hepaflow.workers.learning.statistics import log_loss
-from hepaflow.workers.vision.catalogue import ANGLES, Design
+from hepaflow.workers.vision.catalogue import ANGLES, CNNDesign
 from hepaflow.workers.vision.checkpoints import Checkpoint, part, save, within
 from hepaflow.workers.vision.classifier import BATCH, Classifier, Inputs
 from hepaflow.workers.vision.devices import device, in_batches
@@ -38,7 +38,7 @@ class Progress:
 class CNNTraining:
     """Each epoch's chance comes from its number alone, so a training that is resumed ends as one that was not."""
 
-    def __init__(self, design: Design, inputs: Inputs, phases: int, labels: Array, patients: Array) -> None:
+    def __init__(self, design: CNNDesign, inputs: Inputs, phases: int, labels: Array, patients: Array) -> None:
         self._design = design
         self._inputs = inputs
         self._phases = phases

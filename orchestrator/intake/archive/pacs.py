@@ -20,6 +20,7 @@ from hepaflow.workers.errors import InputError, TransientError
 from hepaflow.workers.pacs.connection import open_peer
 from hepaflow.workers.pacs.listing import every_study
 from hepaflow.workers.pacs.peer import Peer, access_to, checked, is_address, with_backoff
+from hepaflow.workers.tasks import FETCH, Fetch
 
 _COLUMNS = Columns({"accession": ("accession_number", "accession_no")}, needed=(("accession",),))
 _QUERY_PATIENCE = 10
@@ -72,12 +73,10 @@ def find_studies(site: Installation, query: Query) -> tuple[dict[str, Any], list
     filters = {"ModalitiesInStudy": "CT"} | (
         {"StudyDate": f"{query.since}-{query.until}"} if query.since or query.until else {}
     )
-    found, problems = dict[str, Any](), []
+    found, problems, patience = dict[str, Any](), [], min(access.patience, _QUERY_PATIENCE)
     try:
         for accession, place in accessions.items() if query.accessions else [("", "")]:
-            own = with_backoff(
-                partial(_matches, peer, query, filters, accession), min(access.patience, _QUERY_PATIENCE)
-            )
+            own = with_backoff(partial(_matches, peer, query, filters, accession), patience)
             if accession and not own:
                 reason = "The PACS has no CT study with that accession number, within the other filters."
                 problems.append(Problem(place, "accession-unmatched", reason, "Check it, and its leading zeros."))
@@ -113,7 +112,7 @@ def fetch(site: Installation, dispatcher: Dispatcher, query: Query) -> None:
         remember_query(connection, query)
         replace_problems(connection, f"pacs {digest(query.url)}", problems)
     plans = [
-        jobs.Plan(digest("fetch", query.url, *each), {"pacs": query.url, "study": each[0]}) for each in studies.items()
+        jobs.Plan(digest("fetch", query.url, *each), Fetch(pacs=query.url, study=each[0])) for each in studies.items()
     ]
     same_pacs = tables.jobs.c.payload["pacs"].as_string() == query.url
-    dispatcher.rationed("fetch", "Fetching studies", plans, same_pacs, access_to(query.url, site.pacs).at_once)
+    dispatcher.rationed(FETCH, plans, same_pacs, access_to(query.url, site.pacs).at_once)

@@ -21,6 +21,7 @@ from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher
 from hepaflow.orchestrator.intake.archive.walk import Folder, entries, walk
 from hepaflow.orchestrator.intake.sources import Source
 from hepaflow.workers.fingerprints import stamp_of
+from hepaflow.workers.tasks import ASSEMBLE, INDEX, Assemble, Index
 
 MOST_MISSING = 0.05
 
@@ -77,8 +78,8 @@ def unread(connection: Connection, folder_id: int, folder: Path) -> Iterator[tup
 
 def plan_indexing(connection: Connection, site: Installation, dispatcher: Dispatcher, scan: FolderScan) -> list[int]:
     source_id, root, ids = scan.source.id, site.root(scan.source.id), []
-    common = {"source": source_id, "masks": scan.source.kind is SourceKind.MASKS}
-    jobs.supersede(connection, "index", (), source_id == _SOURCE)
+    masks = scan.source.kind is SourceKind.MASKS
+    jobs.supersede(connection, INDEX.name, (), source_id == _SOURCE)
     for batch in batches(scan.vanished):
         _mark_gone(connection, files.c.folder_id.in_(batch))
     update_by_id(connection, folders, {key: {"files": 0, "signature": None} for key in scan.vanished})
@@ -89,9 +90,9 @@ def plan_indexing(connection: Connection, site: Installation, dispatcher: Dispat
         groups: dict[tuple[int, str], list[Any]] = {}
         for folder, entry in work:
             groups.setdefault(folder, []).append(entry)
-        payload = common | {"folders": [[*folder, members] for folder, members in groups.items()]}
+        payload = Index(source=source_id, masks=masks, folders=[(*folder, own) for folder, own in groups.items()])
         # The files' own rows say what is done, so the key needs only to be new.
-        ids += dispatcher.plan(connection, "index", [jobs.Plan(uuid.uuid4().hex, payload)])
+        ids += dispatcher.plan(connection, INDEX, [jobs.Plan(uuid.uuid4().hex, payload)])
     return ids
 
 
@@ -168,9 +169,9 @@ def plan_assembly(connection: Connection, dispatcher: Dispatcher, source_ids: Co
     plans = []
     for source_id, rows in groupby(connection.execute(query.group_by(*study).order_by(*study)), itemgetter(0)):
         for batch in batches(((key, int(changes)) for _, key, changes in rows), _STUDIES_PER_JOB):
-            payload = {"source": source_id, "studies": [key for key, _ in batch]}
+            payload = Assemble(source=source_id, studies=[key for key, _ in batch])
             plans.append(jobs.Plan(digest("assemble", source_id, batch), payload))
     jobs.supersede(
-        connection, "assemble", ids := dispatcher.plan(connection, "assemble", plans), _SOURCE.in_(source_ids)
+        connection, ASSEMBLE.name, ids := dispatcher.plan(connection, ASSEMBLE, plans), _SOURCE.in_(source_ids)
     )
     return ids

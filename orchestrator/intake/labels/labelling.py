@@ -1,17 +1,18 @@
 """Storing what a table's rows say about studies and lesions: their labels, and their patients' splits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, select
 
-from hepaflow.db.enums import Split, Task
+from hepaflow.db.enums import Level, Split
 from hepaflow.db.problems import Problem
 from hepaflow.db.rows import batches, insert_new, upsert
 from hepaflow.db.tables import labels, splits
 from hepaflow.orchestrator.intake.tables import cells
 from hepaflow.orchestrator.intake.tables.sheets import Row
+from hepaflow.orchestrator.targets import Target
 from hepaflow.workers.errors import InputError
 
 Readings = Counter[tuple[str, str, bool]]
@@ -28,6 +29,10 @@ class Statement:
     lesion_code: str
     origin: str
 
+    def subject(self, target: Target) -> tuple[int, str]:
+        """The study and the lesion's code that its label for the target is stored under."""
+        return self.study_id, self.lesion_code if target.level is Level.LESION else ""
+
 
 @dataclass(frozen=True)
 class Labelling:
@@ -35,27 +40,26 @@ class Labelling:
     readings: Readings
 
 
-def store_statements(connection: Connection, statements: list[Statement], words: Mapping[str, bool]) -> Labelling:
+def store_statements(connection: Connection, statements: list[Statement], targets: list[Target]) -> Labelling:
     result = Labelling([], Counter())
     unplaced = _store_splits(connection, statements, result.problems)
-    said: dict[tuple[int, str, Task], list[tuple[Statement, bool | None]]] = defaultdict(list)
-    for statement in statements:
-        for task, column in cells.COLUMN_OF.items():
-            if not statement.row[column]:
-                continue
+    said: dict[tuple[int, str, str], list[tuple[Statement, bool | None]]] = defaultdict(list)
+    for target in targets:
+        answer, column = cells.answers_of(target), target.topic
+        for statement in (each for each in statements if each.row[column]):
             try:
-                if (value := cells.answer(statement.row, task, words)) is not None:
+                if (value := answer(statement.row)) is not None:
                     result.readings[column, cells.plain(statement.row[column]), value] += 1
             except InputError as error:
                 value = None
                 result.problems.append(Problem.of(statement.row.place, error, study_id=statement.study_id))
-            said[statement.study_id, statement.lesion_code if task is Task.HCC else "", task].append((statement, value))
+            said[*statement.subject(target), target.name].append((statement, value))
 
-    rows, withdrawn = [], []
+    rows, withdrawn, columns = [], [], {target.name: target.column for target in targets}
     for (study_id, lesion_code, task), answers in said.items():
         values, first = {value for _, value in answers}, answers[0][0]
         if values >= {True, False}:
-            result.problems.extend(_conflict(cells.COLUMN_OF[task], [statement for statement, _ in answers]))
+            result.problems.extend(_conflict(columns[task], [statement for statement, _ in answers]))
         key = {"study_id": study_id, "lesion_code": lesion_code, "task": task}
         if values in ({True}, {False}) and first.patient_id not in unplaced:
             rows.append(key | {"value": values.pop(), "origin": first.origin})

@@ -1,42 +1,46 @@
 """Joining label sheets to studies."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, select, tuple_
 
-from hepaflow.db.enums import Task, Topic
 from hepaflow.db.problems import Problem
 from hepaflow.db.queries import LIVE_OUTLINES, TRUSTED
 from hepaflow.db.rows import batches, digest
 from hepaflow.db.tables import labels, lesions, markings, outlines, patients, reviews, stacks, studies
 from hepaflow.orchestrator.intake.labels.clinical import store_clinical
 from hepaflow.orchestrator.intake.labels.labelling import Labelling, Statement, store_statements
-from hepaflow.orchestrator.intake.tables import cells
 from hepaflow.orchestrator.intake.tables.dates import day_first, read_date
-from hepaflow.orchestrator.intake.tables.sheets import Columns, Row
+from hepaflow.orchestrator.intake.tables.sheets import Columns, Row, read_sheet
+from hepaflow.orchestrator.targets import Target
 from hepaflow.workers.errors import InputError
 
 _EVENTS = "diagnosis", "pathology", "path", "histology", "biopsy", "surgery", "operation", "resection", "report"
-COLUMNS = Columns(
+_COLUMNS = Columns(
     {
         "patient_id": ("patient", "mrn", "patient_number", "subject_id", "id"),
         "accession": ("accession_number", "accession_no"),
         "study_uid": ("study_instance_uid", "study_id"),
         "lesion_id": ("lesion",),
         "date": tuple(name for event in (*_EVENTS, "study", "scan") for name in (f"{event}_date", f"date_of_{event}")),
-        "diagnosis": (),
-        "bdtt": (),
         "split": (),
     },
-    needed=(("patient_id", "accession", "study_uid"), ("diagnosis", "bdtt")),
+    needed=(("patient_id", "accession", "study_uid"),),
     keeps_others=True,
 )
-_IDS = COLUMNS.needed[0]
+_IDS = _COLUMNS.needed[0]
+
+
+def read_labels(path: Path, targets: list[Target], needs_target: bool = True) -> list[Row]:
+    headers = {target.topic: target.column for target in targets}
+    return read_sheet(
+        path, replace(_COLUMNS, needed=(_IDS, tuple(headers)) if needs_target else (_IDS,), headers=headers)
+    )
 
 
 class _Studies:
@@ -86,7 +90,7 @@ class _Studies:
         return InputError("label-unmatched", f"No study has {ids}.", "Compare it with `hepaflow export stacks`.")
 
 
-def store_sheets(connection: Connection, sheets: list[list[Row]], words: Mapping[str, bool], days: int) -> Labelling:
+def store_sheets(connection: Connection, sheets: list[list[Row]], targets: list[Target], days: int) -> Labelling:
     """The sheets are in the order given. A later one speaks for every id that it answers for."""
     known, result = _Studies(connection, days), Labelling([], Counter())
     drawn: dict[int, set[str]] = defaultdict(set)
@@ -97,7 +101,7 @@ def store_sheets(connection: Connection, sheets: list[list[Row]], words: Mapping
         drawn[study_id].add(code)
     matched = set()
     for rows, order in zip(
-        _still_standing(sheets), (day_first(r["date"] for r in rows) for rows in sheets), strict=True
+        _still_standing(sheets, targets), (day_first(r["date"] for r in rows) for rows in sheets), strict=True
     ):
         statements = []
         for row in rows:
@@ -113,12 +117,14 @@ def store_sheets(connection: Connection, sheets: list[list[Row]], words: Mapping
             except InputError as error:
                 if not row.is_copy:
                     result.problems.append(Problem.of(row.place, error))
-        _withdraw(connection, rows, statements, drawn)
+        _withdraw(connection, rows, statements, drawn, targets)
         store_clinical(connection, statements)
-        labelling = store_statements(connection, statements, words)
+        labelling = store_statements(connection, statements, targets)
         result.problems.extend(labelling.problems)
         result.readings.update(labelling.readings)
-    matched.update(connection.scalars(select(reviews.c.study_id).where(reviews.c.topic == Topic.DIAGNOSIS)))
+    matched.update(
+        connection.scalars(select(reviews.c.study_id).where(reviews.c.topic.in_([each.topic for each in targets])))
+    )
     for study_id in {key for key in drawn if drawn[key]} - matched - set(connection.scalars(select(labels.c.study_id))):
         remedy = "Nothing, if its diagnosis is not known: it is predicted on, but not learned from."
         result.problems.append(
@@ -131,56 +137,55 @@ def _origin(row: Row) -> str:
     return digest([row[column] for column in (*_IDS, "lesion_id")])
 
 
-def _answers(row: Row) -> set[tuple[str, Task]]:
+def _answers(row: Row, targets: list[Target]) -> set[tuple[str, str]]:
     origin = _origin(row)
-    return {(origin, task) for task, column in cells.COLUMN_OF.items() if row[column]}
+    return {(origin, target.name) for target in targets if row[target.topic]}
 
 
-def _still_standing(sheets: list[list[Row]]) -> list[list[Row]]:
+def _still_standing(sheets: list[list[Row]], targets: list[Target]) -> list[list[Row]]:
     """Each sheet without the answers that a later one replaces."""
-    later: set[tuple[str, Task]] = set()
-    standing = sheets[-1:]
+    later: set[tuple[str, str]] = set()
+    standing, topics = sheets[-1:], {target.name: target.topic for target in targets}
     for newer, rows in pairwise(reversed(sheets)):
-        later.update(*map(_answers, newer))
+        later.update(*(_answers(row, targets) for row in newer))
         kept = []
         for row in rows:
-            replaced = (answers := _answers(row)) & later
+            replaced = (answers := _answers(row, targets)) & later
             if not replaced or replaced != answers:
-                kept.append(replace(row, cells=row.cells | {cells.COLUMN_OF[task]: "" for _, task in replaced}))
+                kept.append(replace(row, cells=row.cells | {topics[name]: "" for _, name in replaced}))
         standing.append(kept)
     return standing[::-1]
 
 
-def withdraw_emptied(connection: Connection, before: list[Row], now: list[Row]) -> None:
+def withdraw_emptied(connection: Connection, before: list[Row], now: list[Row], targets: list[Target]) -> None:
     """Emptying a cell takes its label back. Leaving out its row or its column does not."""
-    answered = {(*answer, row["date"]) for row in before for answer in _answers(row)}
+    answered = {(*answer, row["date"]) for row in before for answer in _answers(row, targets)}
     emptied = {
-        (_origin(row), task)
+        (_origin(row), target.name)
         for row in now
-        for task, column in cells.COLUMN_OF.items()
-        if row.cells.get(column) == "" and (_origin(row), task, row["date"]) in answered
+        for target in targets
+        if row.cells.get(target.topic) == "" and (_origin(row), target.name, row["date"]) in answered
     }
     for batch in batches(emptied):
         connection.execute(labels.delete().where(tuple_(labels.c.origin, labels.c.task).in_(batch)))
 
 
-def _withdraw(connection: Connection, rows: list[Row], statements: list[Statement], drawn: dict[int, set[str]]) -> None:
+def _withdraw(
+    connection: Connection, rows: list[Row], said: list[Statement], drawn: dict[int, set[str]], targets: list[Target]
+) -> None:
     """Remove what these rows said before, such as a label on the study that a wrong date led to.
 
-    A study's diagnosis also replaces what another source said of its only lesion.
+    A study's label also replaces what another source said of its only lesion.
     """
-    answered = set().union(*map(_answers, rows))
-    restated = {(each.study_id, each.origin) for each in statements}
-    whole = {
-        each.study_id
-        for each in statements
-        if not each.lesion_code and each.row["diagnosis"] and len(drawn[each.study_id]) == 1
-    }
+    answered = set().union(*(_answers(row, targets) for row in rows))
+    restated = {(each.study_id, each.origin) for each in said}
+    sole = (each for each in said if not each.lesion_code and len(drawn[each.study_id]) == 1)
+    whole = {(each.study_id, target.name) for each in sole for target in targets if each.row[target.topic]}
     stale = [
         row.id
         for row in connection.execute(labels.select())
         if (row.study_id, row.origin) not in restated
-        and ((row.origin, row.task) in answered or (row.lesion_code and row.study_id in whole))
+        and ((row.origin, row.task) in answered or (row.lesion_code and (row.study_id, row.task) in whole))
     ]
     for batch in batches(stale):
         connection.execute(labels.delete().where(labels.c.id.in_(batch)))

@@ -23,6 +23,7 @@ from hepaflow.orchestrator.intake.masks.matching import Matcher
 from hepaflow.orchestrator.intake.sources import Source, absolute
 from hepaflow.orchestrator.intake.tables import cells
 from hepaflow.orchestrator.intake.tables.sheets import Row
+from hepaflow.orchestrator.targets import BDTT
 from hepaflow.workers import fingerprints
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging import SUFFIXES
@@ -31,6 +32,7 @@ from hepaflow.workers.imaging.geometry import Grid
 from hepaflow.workers.imaging.phases import Phase
 from hepaflow.workers.imaging.segments import References
 from hepaflow.workers.imaging.slices import picture_size
+from hepaflow.workers.tasks import SURVEY, Survey
 
 _DUCT = re.compile(r"duct|bil(e|iary)|dbd", re.IGNORECASE)
 _BESIDE = ".", "images", "JPEGImages", "../images", "../JPEGImages"
@@ -138,7 +140,7 @@ def take_boxes(site: Installation, dispatcher: Dispatcher, sources: dict[Source,
                 except InputError as error:
                     problems.append(Problem.of(row.place, error, file=row["image"] or None))
             problems += _add_ducts(connection, marker, masks[source])
-            problems += store_statements(connection, [each for each in statements if each], {}).problems
+            problems += store_statements(connection, [each for each in statements if each], [BDTT]).problems
             markings |= marker.found
         ids = sync(connection, tables.markings, ["study_id"], [_row(site, each) for each in markings.values()])
         mark_missing(connection, tables.markings, tables.markings.c.id > 0, ids)
@@ -161,12 +163,12 @@ def _survey_ducts(site: Installation, dispatcher: Dispatcher, source: Source) ->
     folder = site.local(source.path)
     files = sorted(file for file in folder.rglob("*") if file.name.lower().endswith((*SUFFIXES, ".dcm")))
     names = [stored_name(str(file.relative_to(folder))) for file in files]
-    payloads = [{"source": source.id, "path": name, "segments": [], "organs": True} for name in names]
+    payloads = [Survey(source=source.id, path=name, segments=[], organs=True) for name in names]
     plans = [
         jobs.Plan(digest("survey", p, fingerprints.stamp(file)), p) for p, file in zip(payloads, files, strict=True)
     ]
     own = tables.jobs.c.payload["organs"].as_boolean() & (tables.jobs.c.payload["source"].as_integer() == source.id)
-    return dict(zip(names, dispatcher.work("survey", "Reading duct masks", plans, own).values(), strict=True))
+    return dict(zip(names, dispatcher.work(SURVEY, plans, own).values(), strict=True))
 
 
 def _add_ducts(connection: Connection, marker: _Marker, surveys: dict[str, Any]) -> list[Problem]:

@@ -22,6 +22,7 @@ from hepaflow.orchestrator.intake.tables import cells
 from hepaflow.orchestrator.intake.tables.sheets import Columns, Row
 from hepaflow.workers import fingerprints
 from hepaflow.workers.errors import InputError
+from hepaflow.workers.tasks import SURVEY, Survey
 
 COLUMNS = Columns(
     {"mask": ("mask_path", "mask_file"), **SERIES_COLUMNS, "segment": ("label",), "lesion_id": ("lesion",)},
@@ -113,10 +114,10 @@ def plan_surveys(connection: Connection, dispatcher: Dispatcher, masks: list[Mas
     plans = []
     for mask in masks:
         wanted = sorted({str(cells.segment(row)) for row in mask.rows if row["segment"]})
-        payload = {"source": mask.source.id, "path": mask.path, "segments": wanted, "organs": False}
+        payload = Survey(source=mask.source.id, path=mask.path, segments=wanted, organs=False)
         plans.append(jobs.Plan(digest("survey", payload, mask.stamp), payload))
-    ids = dispatcher.plan(connection, "survey", plans)
-    jobs.supersede(connection, "survey", ids, ~tables.jobs.c.payload["organs"].as_boolean())
+    ids = dispatcher.plan(connection, SURVEY, plans)
+    jobs.supersede(connection, SURVEY.name, ids, ~tables.jobs.c.payload["organs"].as_boolean())
     for mask, job_id in zip(masks, ids, strict=True):
         mask.job_id = job_id
 

@@ -14,6 +14,7 @@ from hepaflow.orchestrator.intake.masks.placing import Drawn, Placing, Surveyed
 from hepaflow.workers import fingerprints
 from hepaflow.workers.imaging.phases import CLEAREST_FIRST, MODELLED
 from hepaflow.workers.imaging.roles import Role
+from hepaflow.workers.tasks import SEGMENT, Segment
 
 
 def plan_segmentation(
@@ -27,9 +28,9 @@ def plan_segmentation(
     stacks = [min(found, key=lambda stack: CLEAREST_FIRST.index(stack.phase)) for found in named if found]
     # A change to a script that the command names is a change of method.
     method = command, [fingerprints.stamp(Path(part)) for part in command if os.path.isfile(part)]  # noqa: PTH113
-    plans = [jobs.Plan(digest("segment", method, stack.content), {"stack": stack.id}) for stack in stacks]
-    ids = dispatcher.plan(connection, "segment", plans)
-    jobs.supersede(connection, "segment", ids)
+    plans = [jobs.Plan(digest("segment", method, stack.content), Segment(stack=stack.id)) for stack in stacks]
+    ids = dispatcher.plan(connection, SEGMENT, plans)
+    jobs.supersede(connection, SEGMENT.name, ids)
     return dict(zip(stacks, ids, strict=True))
 
 

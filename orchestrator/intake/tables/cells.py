@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeVar
 
-from hepaflow.db.enums import Split, Task
+from hepaflow.db.enums import Split
 from hepaflow.orchestrator.intake.tables.sheets import Row
+from hepaflow.orchestrator.targets import HCC, NO, YES, Target
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.phases import Phase
 
@@ -17,18 +19,7 @@ def _words(meaning: Meaning, words: str) -> dict[str, Meaning]:
     return dict.fromkeys(words.split(", "), meaning)
 
 
-_YES_OR_NO = _words(True, "1, yes, y, true, positive, pos") | _words(False, "0, no, n, false, negative, neg")
-_ANSWERS = {
-    Task.HCC: _YES_OR_NO
-    | _words(True, "hcc, hepatocellular carcinoma")
-    | _words(
-        False,
-        "non hcc, nonhcc, not hcc, no hcc, icc, icca, cholangiocarcinoma, intrahepatic cholangiocarcinoma, metastasis, "
-        "metastases, haemangioma, hemangioma, fnh, focal nodular hyperplasia, adenoma, hepatocellular adenoma, cyst, "
-        "abscess, benign",
-    ),
-    Task.BDTT: _YES_OR_NO | _words(True, "bdtt, present") | _words(False, "non bdtt, no bdtt, absent"),
-}
+_YES_OR_NO = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
 _SPLITS = (
     _words(Split.TRAIN, "train, training")
     | _words(Split.VALIDATION, "validation, val, valid")
@@ -45,7 +36,6 @@ _PHASES = (
 )
 
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-COLUMN_OF = {Task.HCC: "diagnosis", Task.BDTT: "bdtt"}
 
 
 def plain(text: str) -> str:
@@ -59,12 +49,15 @@ def digits(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
 
 
-def answer(row: Row, task: Task, own_words: Mapping[str, bool]) -> bool | None:
-    """None for an empty cell, and for "unknown". `own_words` are the user's diagnoses."""
-    own = {plain(word): value for word, value in own_words.items()} if task is Task.HCC else {}
-    words: dict[str, bool | None] = {"unknown": None, **_ANSWERS[task], **own}
-    remedy = "Correct it, or map it under [labels] in hepaflow.toml." if task is Task.HCC else "Write yes or no."
-    return _meaning(row, COLUMN_OF[task], words, remedy)
+def answers_of(target: Target) -> Callable[[Row], bool | None]:
+    """A reader of its column, which gives None for an empty cell, for "unknown" and for an excluded word."""
+    meanings = dict.fromkeys(target.positive, True) | dict.fromkeys(target.negative, False) | target.words
+    words: dict[str, bool | None] = {"unknown": None} | {plain(word): value for word, value in meanings.items()}
+    words |= dict.fromkeys(map(plain, target.exclude))
+    table = "labels" if target.name == HCC.name else f"targets.{target.name}"
+    return partial(
+        _meaning, column=target.topic, words=words, remedy=f"Correct it, or map it under [{table}] in hepaflow.toml."
+    )
 
 
 def yes_or_no(row: Row, column: str) -> bool | None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hepaflow.db.enums import Task
 from hepaflow.orchestrator.intake.tables import cells
 from hepaflow.orchestrator.intake.tables.sheets import Columns, Row, bare, sheet_rows
+from hepaflow.orchestrator.targets import HCC
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.learning.statistics import Array
 
@@ -84,7 +84,7 @@ def _labels(rows: list[Row], target: str, positive: str | None) -> Array:
     if positive is not None:
         return np.array([cells.plain(row["diagnosis"]) == cells.plain(positive) for row in rows])
     try:
-        return np.array([cells.answer(row, Task.HCC, {}) for row in rows], bool)
+        return np.array([*map(cells.answers_of(HCC), rows)], bool)
     except InputError:
         values = ", ".join(f'"{value}"' for value, _ in Counter(row["diagnosis"] for row in rows).most_common(6))
         raise InputError("value-unknown", f"{target} has the values {values}.", "Name one with --positive.") from None

@@ -15,17 +15,21 @@ _GUARDED = re.compile(r"^'(?=[=+\-@])")
 
 @dataclass(frozen=True)
 class Columns:
-    """A kind of table: each column with its other spellings, best first, and groups that it needs one column of."""
+    """A kind of table: each column with its other spellings, best first, and groups that it needs one column of.
+
+    A column in `headers` is found by that header alone.
+    """
 
     spellings: Mapping[str, tuple[str, ...]]
     needed: tuple[tuple[str, ...], ...]
     keeps_others: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     def find(self, cells: list[str]) -> dict[str, list[int]]:
         plain = [bare(cell) for cell in cells]
         found = {}
-        for name, others in self.spellings.items():
-            for spelling in map(bare, (name, *others)):
+        for name in {**self.spellings, **self.headers}:
+            for spelling in map(bare, [self.headers[name]] if name in self.headers else (name, *self.spellings[name])):
                 if spelling in plain:
                     found[name] = [index for index, cell in enumerate(plain) if cell == spelling]
                     break
@@ -67,7 +71,7 @@ def sheet_rows(path: Path, columns: Columns) -> Iterator[Row]:
     found = ((header, lines) for lines in readings(path) if (header := _header(lines, columns)))
     tables = list(found if spreadsheet else islice(found, 1))
     if not tables:
-        needed = "; ".join(" or ".join(group) for group in columns.needed)
+        needed = "; ".join(" or ".join(columns.headers.get(name, name) for name in group) for group in columns.needed)
         remedy = "Add or rename them, or give the right table."
         raise unreadable(path, f"has no header row with these columns: {needed}", remedy)
     if spreadsheet and len(tables) > 1:

@@ -11,10 +11,10 @@ from hepaflow.db import nodes, runs, tables
 from hepaflow.db.connection import Now
 from hepaflow.db.enums import Command, ModelStatus, State
 from hepaflow.db.jobs import OPEN
-from hepaflow.db.queries import SCANNED, champions, eligible, listed_problems
+from hepaflow.db.queries import SCANNED, champions, eligible, listed_problems, served_counts
 from hepaflow.db.tables import files, jobs, outlines, predictions, stacks, studies
 from hepaflow.orchestrator.progress import counted, moment
-from hepaflow.workers.tasks import TRAINING
+from hepaflow.workers.runtime.registry import named_with
 
 _RECENT_SECONDS = 60
 
@@ -33,8 +33,8 @@ def stage_counts(connection: Connection) -> dict[str, int]:
         "stacks": select(func.count()).where(~stacks.c.missing),
         "lesions": different(outlines.c.lesion_id, ~outlines.c.missing),
         "extracted": different(outlines.c.lesion_id, ~outlines.c.missing, extracted),
-        "searched": select(func.count()).select_from(tables.findings).where(tables.findings.c.current),
-        "predicted": different(predictions.c.lesion_id, predictions.c.current),
+        "searched": different(predictions.c.study_id, predictions.c.current, predictions.c.boxes.is_not(None)),
+        "predicted": different(predictions.c.lesion_id, predictions.c.current, predictions.c.lesion_id.is_not(None)),
     }
     counts = {name: connection.execute(query).scalar_one() for name, query in queries.items()}
     return {"patients": patients, "studies": int(examined or 0), **counts}
@@ -56,7 +56,7 @@ def status(connection: Connection) -> dict[str, Any]:
 
     training = (
         select(jobs.c.id, jobs.c.result)
-        .where(OPEN, jobs.c.queue == "gpu", jobs.c.kind.in_(TRAINING))
+        .where(OPEN, jobs.c.queue == "gpu", jobs.c.kind.in_(named_with("training")))
         .order_by(jobs.c.id)
     )
     by_kind: dict[str, dict[str, int]] = {}
@@ -83,7 +83,7 @@ def status(connection: Connection) -> dict[str, Any]:
         "training": [{"job": job_id, **progress} for job_id, progress in connection.execute(training) if progress],
         "problems": tally(listed_problems().subquery().c.code),
         "champions": [
-            {"model": row.kind, "version": row.id, "phases": row.phases, "validated": row.validated}
+            {"model": row.kind, "version": row.id, "phases": row.phases, "validated": row.validated, "task": row.task}
             for row in champions(connection)
         ],
         "seconds_left": _seconds_left(connection, left),
@@ -97,12 +97,21 @@ def last_night(connection: Connection) -> dict[str, Any] | None:
 
 
 def model_warnings(connection: Connection) -> Iterator[str]:
-    for model in champions(connection):
-        if model.corrected:
-            labels = counted(model.corrected, "label that has", "labels that have")
-            yield f"The champion {model.kind} version {model.id} was trained on {labels} since been corrected."
-    for model in connection.execute(eligible(connection).where(tables.models.c.standing == ModelStatus.AWAITING)):
-        yield f"The {model.kind} version {model.id} awaits approval: `hepaflow models promote {model.id}`."
+    """About the models that serve, should serve, or wait to."""
+    served = served_counts(connection)
+    live = connection.execute(eligible(connection, ModelStatus.CHAMPION, ModelStatus.AWAITING).order_by("id")).all()
+    if unsound := [str(model.id) for model in live if model.unsound]:
+        yield f"Out of service, as no better than chance: version {', '.join(unsound)}. See `hepaflow models list`."
+    for model in (each for each in live if not each.unsound):
+        name = f"The {model.standing} {model.kind} version {model.id}"
+        if waits := model.standing == ModelStatus.AWAITING:
+            yield f"The {model.kind} version {model.id} awaits approval: `hepaflow models promote {model.id}`."
+        changes = {
+            f"{counted(model.corrected, 'label that has', 'labels that have')} since been corrected": model.corrected,
+            f"{counted(others := model.changed - model.corrected, 'sample')} since changed or gone": others,
+        }
+        if (texts := [text for text, count in changes.items() if count]) and (waits or model.id in served):
+            yield f"{name} was trained on {', and '.join(texts)}."
 
 
 def _warnings(connection: Connection, alive: list[Any], queues: dict[str, int]) -> Iterator[str]:
@@ -149,7 +158,7 @@ def status_lines(facts: dict[str, Any]) -> Iterator[str]:
     yield f"Problems: {listed(facts['problems'])}"
     for model in facts["champions"]:
         mark = "" if model["validated"] else " (unvalidated)"
-        yield f"Champion: {model['model']} version {model['version']}, {model['phases']}{mark}"
+        yield f"Champion: {model['task']}, {model['model']} version {model['version']}, {model['phases']}{mark}"
     if (left := facts["seconds_left"]) != 0:
         yield f"Time left: {'unknown, since no job has ended lately' if left is None else timedelta(seconds=left)}"
     if night := facts["last_night"]:
