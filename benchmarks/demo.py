@@ -32,9 +32,9 @@ def main():
                     peak = max(peak, *map(own_memory, [demo, *demo.children(recursive=True)]))
                     time.sleep(0.25)
                 summary = demo.stderr.read()
-            assert summary.count("Model: ") >= 3, summary
+            assert summary.count("Test AUC of") >= 2, summary
             row(patients, duration(time.perf_counter() - began), f"{peak / 1e6:.0f} MB")
-    print(summary[summary.index("Done:") :])
+    print(summary[summary.index("Found ") :])
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ class Hepaflow(contextlib.ExitStack):
     def start(self, *arguments, log=os.devnull, command=None, **settings):
         with Path(log).open("w") as output:
             process = subprocess.Popen(
-                [*(command or self.command), *map(str, arguments)],
+                [*(self.command if command is None else command), *map(str, arguments)],
                 env=self.env | _variables(settings),
                 stdout=output,
                 stderr=output,

@@ -27,7 +27,7 @@ def test_only_what_changed_is_done_again(hepaflow, run, tmp_path):
     assert "SECRET" not in summary
     assert stat.S_IMODE(hepaflow.workspace.stat().st_mode) == 0o700
     jobs, before = hepaflow.jobs(), hepaflow.export("predictions")
-    assert jobs == {("extract", "done"): 60, ("train", "done"): 1, ("predict", "done"): 1}
+    assert jobs == {("extract", "done"): 60, ("train", "done"): 1, ("predict", "done"): 2}
     assert sum(int(a["call"]) == b["diagnosis"] for a, b in zip(before, rows, strict=True)) > 52
 
     (tmp_path / rows[0]["image"]).touch()

@@ -126,7 +126,7 @@ def test_a_model_travels_with_no_patient_data_and_is_measured_elsewhere(hepaflow
     elsewhere = Hepaflow(tmp_path / "elsewhere")
     elsewhere("models", "import", file)
     summary = elsewhere("run", manifest).stderr
-    assert "External AUC of version 1" in summary and "on 50 lesions" in summary and "train job" not in summary
+    assert "External AUC of version 1" in summary and "on 50 lesions" in summary and "Training" not in summary
     ours, theirs = ([row["probability"] for row in each.export("predictions")] for each in (hepaflow, elsewhere))
     assert ours == theirs
 
@@ -144,7 +144,9 @@ def test_a_model_travels_with_no_patient_data_and_is_measured_elsewhere(hepaflow
         (hashlib.sha256(shortened).hexdigest() + ".json", shortened, "fit"),
     ):
         with zipfile.ZipFile(file, "w") as content:
-            content.writestr("hepaflow-model.json", json.dumps(index | {"artifact": artifact}))
+            content.writestr(
+                "hepaflow-model.json", json.dumps(index | {"models": [index["models"][0] | {"artifact": artifact}]})
+            )
             content.writestr(artifact, data)
         assert why in third("models", "import", file, ok=False).stderr
     assert "not a whole hepaflow model" in third("models", "import", manifest, ok=False).stderr

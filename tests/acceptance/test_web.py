@@ -210,7 +210,7 @@ def test_without_a_login_every_route_refuses_and_changes_need_their_own_form(hep
         token = re.search(r'name="token" value="(.+?)"', client.get(f"{address}/studies/1").text)[1]
         for path in (path for method, path in routes if method == "post" and path != "/logout"):
             assert client.post(address + path, {"answer": "yes"}).status_code == 403, path
-            for header in {"Origin": "http://127.0.0.1:1"}, {"Sec-Fetch-Installation": "same-site"}:
+            for header in {"Origin": "http://127.0.0.1:1"}, {"Sec-Fetch-Site": "same-site"}:
                 assert client.post(address + path, {"answer": "yes", "token": token}, headers=header).status_code == 403
         assert hepaflow.export("reviews") == []
         asked = (

@@ -149,4 +149,7 @@ def test_a_backup_restores_everything(cluster, postgresql, tmp_path):
         assert "lacks 1 of" in restored("doctor", "store", ok=False).stdout
         aside.rename(model)
         restored.worker()
-        assert "1 extract job, 1 predict job." in restored("run", write_table(tmp_path / "m.csv", rows)).stderr
+        assert (
+            "41 with a prediction. This run measured 1 outline."
+            in restored("run", write_table(tmp_path / "m.csv", rows)).stderr
+        )

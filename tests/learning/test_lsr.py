@@ -95,7 +95,7 @@ def test_real_tables_reach_scikit_learn_s_baselines(name, baseline):
 
 
 def test_a_stored_model_refuses_features_of_another_recipe():
-    model = LSRModel.from_bytes(LSRModel("ours", [["venous", "b"]], [1], [2], [3], -3, 0.5, {}).to_bytes())
+    model = LSRModel.from_bytes(LSRModel("ours", [["venous", "b"]], [1], [2], [3], -3, 0.5, {}, [6]).to_bytes())
     table, layout = np.array([[9.0, 9, 9, 3]]), (["arterial", "venous"], ["a", "b"])
     assert model.probabilities(model.standardised(table, *layout, "ours")) == pytest.approx([0.5])
     with pytest.raises(InputError, match="other settings"):
