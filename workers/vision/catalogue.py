@@ -45,7 +45,9 @@ class CNNDesign:
 
 COCO = "coco"
 """The weights of torchvision's whole Faster R-CNN."""
-WITH_WEIGHTS = (*(name for name in BACKBONES if name != WHOLE_3D), COCO)
+SEGMENTER = "segmenter"
+"""The weights of the built-in segmenter's liver and lesion networks."""
+WITH_WEIGHTS = (*(name for name in BACKBONES if name != WHOLE_3D), COCO, SEGMENTER)
 
 
 class Preset(NamedTuple):

@@ -1,4 +1,4 @@
-"""Getting a backbone's ImageNet weights, from a hub or from a folder."""
+"""Getting pretrained weights, from a hub or from a folder."""
 
 from pathlib import Path
 
@@ -8,13 +8,16 @@ from torchvision.models import get_model_weights, get_weight
 
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.vision.backbones import trunk
-from hepaflow.workers.vision.catalogue import BACKBONES, COCO
+from hepaflow.workers.vision.catalogue import BACKBONES, COCO, SEGMENTER
+from hepaflow.workers.vision.unet_weights import segmenter_file
 
 _COCO_WEIGHTS = "FasterRCNN_ResNet50_FPN_Weights.COCO_V1"
 
 
 def weights_of(name: str, folder: Path | None) -> bytes:
-    """As safetensors, without the classifier. With a `folder`, no hub is asked."""
+    """As safetensors, and a backbone's without its classifier. With a `folder`, nothing is downloaded."""
+    if name == SEGMENTER:
+        return segmenter_file(folder).read_bytes()
     try:
         if folder:
             weights = safetensors.torch.load_file(folder / f"{name}.safetensors")
