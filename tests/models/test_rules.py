@@ -13,7 +13,7 @@ from hepaflow.db.connection import exclusive
 from hepaflow.db.decisions import Decider
 from hepaflow.db.enums import Command
 from hepaflow.db.errors import SetupError
-from hepaflow.db.tables import labels, models, predictions, problems, splits, studies
+from hepaflow.db.tables import labels, models, patients, predictions, problems, splits, studies
 from hepaflow.orchestrator.datasets.cohort import Cohort
 from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher
 from hepaflow.orchestrator.dispatch.queues import open_queues
@@ -29,16 +29,16 @@ from tests.users import Hepaflow
 
 pytestmark = pytest.mark.xdist_group("rules")
 
-STEPS = 30
+STEPS = 36
 
 
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
-    """A workspace with features and no model. Some lesions lack a phase."""
+    """A workspace with features and no model. The arterial phase misleads in `train`, and some lesions lack a phase."""
     folder = tmp_path_factory.mktemp("rules")
-    rows = write_patients(folder, range(104), {"arterial": 16, "venous": 30})
-    rows += write_patients(folder, range(104, 112), {"venous": 30}) + write_patients(
-        folder, range(112, 120), {"arterial": 16}
+    rows = write_patients(folder, range(104), {"arterial": {"train": 200, "validation": 6, "test": 6}, "venous": 42})
+    rows += write_patients(folder, range(104, 112), {"venous": 42}) + write_patients(
+        folder, range(112, 120), {"arterial": 6}
     )
     give(Hepaflow(folder / "workspace", models=","), rows)
     return folder / "workspace"
@@ -47,7 +47,8 @@ def measured(tmp_path_factory):
 class World:
     """It works out what should hold from the labels, the features and the models' files alone."""
 
-    def __init__(self, settings, site, queues, chance):
+    def __init__(self, settings, site, queues, chance, caution):
+        self.caution = caution
         self.settings, self.site, self.queues, self.chance = settings, site, queues, chance
         self.kind, self.learned, self.history = model_kind("lsr"), {}, []
         self.truth = dict(self.ask(select(*labels.c["study_id", "value"])))
@@ -63,15 +64,16 @@ class World:
         return [each for each in found if each.split == split and each.has(phases.split("+"))] if split else found
 
     def data(self, model):
-        return {(each.id, each.label) for each in self.lesions("train", model.phases)}
+        return {(x.id, x.label, x.group) for x in self.lesions("train", model.phases) if x.label is not None}
 
     def served(self):
         return {row.lesion_id: row.model_id for row in self.ask(predictions.select().filter_by(current=True))}
 
     def step(self):
-        action = self.chance.choice([self.train, self.train, self.relabel, self.relabel, self.approve, self.roll_back])
+        actions = {self.train: 4, self.relabel: 2, self.rename: 1, self.approve: 3, self.roll_back: 2}
+        (action,) = self.chance.choices(list(actions), list(actions.values()))
         before, served = {row.id: row for row in self.ask(models.select())}, self.served()
-        settings = self.settings.with_values({"require_approval": self.chance.random() < 0.4})
+        settings = self.settings.with_values({"require_approval": self.chance.random() < self.caution})
         with held(self.site.engine, run_id := begin_run(self.site, Command.OTHER, {})):
             pipeline = Pipeline(settings, self.site, Dispatcher(self.site, self.queues, run_id))
             with contextlib.suppress(SetupError):
@@ -84,7 +86,7 @@ class World:
         self.check_figures(now)
         self.check_serving(now)
         if action in (self.train, self.approve):
-            self.check_promotions(before, now, by_rule=action == self.train)
+            self.check_promotions(self.before if action == self.train else before, now, by_rule=action == self.train)
             if champions_of(before) != champions_of(now):
                 self.history.append(champions_of(before))
         if action == self.roll_back and champions_of(before) != champions_of(now):
@@ -93,14 +95,28 @@ class World:
                 pass
 
     def train(self, pipeline):
+        """On the data as they are, after a small change, or with the training labels spoilt."""
+        self.chance.choice([lambda _: None, self.rename, self.withdraw_one, self.withdraw_one, self.spoil])(pipeline)
+        pipeline.review()
+        self.before = {row.id: row for row in self.ask(models.select())}
         pipeline.train(self.kind, challenge=True)
 
-    def relabel(self, _):
+    def rename(self, _):
+        with self.site.engine.begin() as connection:
+            connection.execute(patients.update().filter_by(id=1).values(key=str(self.chance.random())))
+
+    def withdraw_one(self, _):
+        self.relabel(_, "train", 0)
+        with self.site.engine.begin() as connection:
+            connection.execute(labels.delete().filter_by(study_id=self.chance.choice(self.lesions("train")).study_id))
+
+    def spoil(self, _):
+        self.relabel(_, "train", self.chance.choice([0.3, 1]))
+
+    def relabel(self, _, split=None, share=None):
         """Spoils a share of one split's labels, and mends the rest."""
-        split, share = (
-            self.chance.choice(["train", "train", "validation"]),
-            self.chance.choice([0, 0, 0.03, 0.1, 0.4, 1]),
-        )
+        split = split or self.chance.choice(["train", "validation"])
+        share = self.chance.choice([0, 0, 0, 0.1, 0.4, 1]) if share is None else share
         own = (
             select(studies.c.id)
             .join(splits, splits.c.patient_id == studies.c.patient_id)
@@ -165,8 +181,14 @@ class World:
             assert self.is_sound(model)
             assert model.validated or not any(each.validated for each in displaced)
             assert not by_rule or all(
-                self.learned[x.id] != self.learned[model.id] for x in peers if x.standing == "withdrawn"
+                labels_of(self.learned[x.id]) != labels_of(self.learned[model.id])
+                for x in peers
+                if x.standing == "withdrawn"
             )
+
+
+def labels_of(data):
+    return {(key, label) for key, label, _ in data}
 
 
 def champions_of(rows):
@@ -177,9 +199,9 @@ def champions_of(rows):
 def test_the_rules_hold_after_every_step(measured, tmp_path, seed):
     settings = load_settings(shutil.copytree(measured, tmp_path / "workspace"), slots=1)
     with open_queues(settings, site := open_site(settings)) as queues:
-        world = World(settings, site, queues, random.Random(seed))
+        world = World(settings, site, queues, random.Random(seed), caution=(0.1, 0.9)[seed % 2])
         for _ in range(STEPS):
             world.step()
     site.engine.dispose()
     print(world.seen)
-    assert len(world.learned) > 3
+    assert world.seen["roll_back"] + world.seen["approve"] > 1
