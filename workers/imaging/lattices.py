@@ -32,7 +32,7 @@ def hounsfield_on(volume: Volume, target: Grid) -> Array:
         voxels = volume.read((slab, *area)).astype(np.float32)
         # Some programs write NaN, and some scanners −3024, beyond the circle that was scanned.
         np.fmin(np.fmax(voxels, AIR, out=voxels), _DENSEST, out=voxels)
-        voxels = _interpolated(_interpolated(voxels, rows - area[0].start, 1), columns - area[1].start, 2)
+        voxels = interpolated(interpolated(voxels, rows - area[0].start, 1), columns - area[1].start, 2)
         for plane, source in np.argwhere(weights[:, slab]):
             out[plane] += weights[plane, start + source] * voxels[source]
     return out
@@ -43,7 +43,7 @@ def values_on(values: Array, grid: Grid, target: Grid) -> Array:
     planes, rows, columns = _positions(grid, target)
     first = int(planes[0])
     out = values[first : int(planes[-1]) + 2].astype(np.float32)
-    return _interpolated(_interpolated(_interpolated(out, columns, 2), rows, 1), planes - first, 0)
+    return interpolated(interpolated(interpolated(out, columns, 2), rows, 1), planes - first, 0)
 
 
 def outline_on(shares: Array, grid: Grid, target: Grid) -> Outline | None:
@@ -87,7 +87,8 @@ def _slice_weights(positions: Array, thickness: float, count: int) -> Array:
     return np.asarray(overlaps / overlaps.sum(axis=1, keepdims=True), np.float32)
 
 
-def _interpolated(values: Array, positions: Array, axis: int) -> Array:
+def interpolated(values: Array, positions: Array, axis: int) -> Array:
+    """Linearly, at fractional indices along one axis."""
     below = positions.astype(int)
     shares = (positions - below).astype(np.float32).reshape(-1, *[1] * (2 - axis))
     low, high = (values.take(index, axis, mode="clip") for index in (below, below + 1))

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.imaging.lattices import interpolated
 
 _SAMPLES_PER_RADIUS = 5
 
@@ -43,8 +44,7 @@ def closed(inside: Array, radius: float, spacing: Sequence[float]) -> Array:
     coarse = np.pad(inside[:: steps[0], :: steps[1], :: steps[2]], [(rim, rim) for rim in rims])
     if not coarse.any():
         return inside
-    coarse = distances_to(distances_to(coarse, coarse_spacing) > radius, coarse_spacing) > radius
-    nearest = [
-        rim + (np.arange(size) + step // 2) // step for rim, size, step in zip(rims, inside.shape, steps, strict=True)
-    ]
-    return np.asarray(inside | coarse[np.ix_(*nearest)])
+    depths = distances_to(distances_to(coarse, coarse_spacing) > radius, coarse_spacing)
+    for axis, (rim, size, step) in enumerate(zip(rims, inside.shape, steps, strict=True)):
+        depths = interpolated(depths, rim + np.arange(size) / step, axis)
+    return np.asarray(inside | (depths > radius + coarse_spacing.min() / 2))

@@ -80,6 +80,8 @@ class DetectorDesign:
     epochs: int
     window: tuple[float, float] | None
     weights: str
+    region: str = "body"
+    """Where it looks: in the `body` below the lung bases, or in and around the `liver`."""
 
 
 def check_torch() -> None:

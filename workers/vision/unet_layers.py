@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,7 +16,7 @@ from torch.nn import functional
 STORED = torch.bfloat16
 """Features are kept in this type even where they are computed in float32, which halves the memory."""
 
-_SLAB_VOXELS = {"cpu": 250_000, "cuda": 4_000_000}
+_SLAB_VOXELS = {"cpu": 100_000, "cuda": 4_000_000}
 _LEAST_PLANES = 4
 _LEAK = 0.01
 
@@ -56,10 +57,6 @@ class Moments(NamedTuple):
         spreads = [(part.variance + (part.mean - mean) ** 2) * (part.voxels / voxels) for part in parts]
         return cls(mean, torch.stack(spreads).sum(0), voxels)
 
-    def beside(self, other: "Moments") -> "Moments":
-        """Of the two sets of channels, concatenated."""
-        return Moments(torch.cat([self.mean, other.mean]), torch.cat([self.variance, other.variance]), self.voxels)
-
 
 def slabs(shape: Sequence[int], device: torch.device, multiple: int = 1) -> Iterator[slice]:
     """Runs of planes of about equal length, each a `multiple` of planes long."""
@@ -69,10 +66,14 @@ def slabs(shape: Sequence[int], device: torch.device, multiple: int = 1) -> Iter
     return (slice(start, stop) for start, stop in pairwise(ends))
 
 
-def assembled(planes: Callable[[slice], Tensor], shape: Sequence[int], layer: Layer) -> Tensor:
+def assembled(planes: Callable[[slice], Tensor], shape: Sequence[int], layer: Layer, multiple: int = 1) -> Tensor:
     """The output of `layer`, of which `planes` makes one slab at a time."""
-    whole = torch.empty((*shape[:3], len(layer.bias)), dtype=STORED, device=layer.bias.device)
-    for slab in slabs(shape, whole.device):
+    size = *shape[:3], len(layer.bias)
+    if layer.bias.is_cpu:  # NumPy asks for huge pages, which spares most of the faults.
+        whole = torch.from_numpy(np.empty(size, np.int16)).view(STORED)
+    else:
+        whole = layer.bias.new_empty(size, dtype=STORED)
+    for slab in slabs(shape, whole.device, multiple):
         whole[slab] = planes(slab)
     return whole
 
@@ -109,6 +110,33 @@ def pooled(features: Tensor, by: int) -> Tensor:
 def doubled(features: Tensor) -> Tensor:
     """Each voxel becomes eight."""
     return functional.interpolate(features[None].movedim(-1, 1), scale_factor=2.0)[0].movedim(0, -1)
+
+
+def halves(layer: Layer) -> tuple[Layer, Layer]:
+    """For the first and the second half of its input channels. Their outputs add up to the layer's."""
+    first, second = (half.contiguous(memory_format=torch.channels_last_3d) for half in layer.weight.chunk(2, 1))
+    return Layer(first, layer.bias), Layer(second, torch.zeros_like(layer.bias))
+
+
+def before_doubling(layer: Layer) -> Layer:
+    """From a 3 × 3 × 3 convolution of doubled features, eight of 2 × 2 × 2 that do 8/27 of its work on the originals.
+
+    Three neighbours along an axis are copies of only two voxels: (a, a, b) at an even place, (a, b, b) at an odd one.
+    """
+    copies = torch.tensor([[[1.0, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], device=layer.bias.device)
+    weight = layer.weight.float()
+    weight = torch.einsum("oizyx,raz->roiayx", weight, copies)
+    weight = torch.einsum("roiayx,sby->rsoiabx", weight, copies)
+    weight = torch.einsum("rsoiabx,tcx->rstoiabc", weight, copies).flatten(0, 3)
+    return Layer(weight.to(layer.weight.dtype).contiguous(memory_format=torch.channels_last_3d), layer.bias.repeat(8))
+
+
+def add_doubled(features: Tensor, eights: Tensor) -> Tensor:
+    """Adds, in place, the output of a layer from `before_doubling`."""
+    depth, height, width = eights.shape[:3]
+    interleaved = eights.reshape(depth, height, width, 2, 2, 2, -1).permute(0, 3, 1, 4, 2, 5, 6)
+    features.view(depth, 2, height, 2, width, 2, -1).add_(interleaved)
+    return features
 
 
 def tripled(features: Tensor, box: Sequence[slice]) -> Tensor:

@@ -22,10 +22,13 @@ from hepaflow.workers.vision.unet_layers import (
     Layer,
     Moments,
     activated,
+    add_doubled,
     assembled,
+    before_doubling,
     centre,
     convolved,
     doubled,
+    halves,
     placed,
     pooled,
     slabs,
@@ -115,8 +118,9 @@ def lesion_probability(network: Network, hounsfield: Array) -> Array:
     # Only these sizes can be halved three times on the way down.
     view = [size + (rest - size) % 8 for size, rest in zip(hounsfield.shape, (2, 4, 4), strict=True)]
     window = [size + 2 * margin for size, margin in zip(view, _LESION_MARGINS, strict=True)]
-    corner = [(whole - size) // 2 for whole, size in zip(window, hounsfield.shape, strict=True)]
-    finest, features = _first_level(network, _scaled(hounsfield), corner, window, pooling=2)
+    image = torch.zeros((*view, 1), device=device())
+    centre(image, hounsfield.shape).copy_(_scaled(hounsfield))
+    finest, features = _first_level(network, image, _LESION_MARGINS, window, pooling=2)
     skips = []
     for level in 1, 2:
         skips.append(features := _residual_pair(network, f"down{level}", features))
@@ -124,14 +128,8 @@ def lesion_probability(network: Network, hounsfield: Array) -> Array:
     features = _residual_pair(network, "down3", features)
     for level in 2, 1:
         features = _rising_pair(network, f"up{level}", skips.pop(), features)
-    box = tuple(
-        slice(margin - rim, margin + size + rim)
-        for margin, size, rim in zip(_LESION_MARGINS, view, (1, 2, 2), strict=True)
-    )
-    skip = finest.within(box)
+    features = _rising_pair(network, "up0", finest.features, features)
     del finest
-    features = _rising_pair(network, "up0", skip, features)
-    del skip
     moments = Moments.of(features)
     parts = [_probability(network, features[slab], moments) for slab in slabs(view, features.device)]
     return centre(torch.cat(parts), hounsfield.shape).cpu().numpy()
@@ -235,24 +233,26 @@ def _residual_pair(network: Network, name: str, features: Tensor) -> Tensor:
 
 
 def _rising_pair(network: Network, name: str, skip: Tensor, coarse: Tensor) -> Tensor:
+    """The makers double `coarse` and put it beside `skip`. Convolving it before it is doubled gives the same sums."""
     first, second, shortcut = (network[f"{name}.{part}"] for part in ("first", "second", "shortcut"))
     depth, height, width = shape = [2 * size for size in coarse.shape[:3]]
     skip = centre(skip, shape)
-    of_joined = Moments.of(skip).beside(Moments.of(coarse))
+    of_skip, of_coarse = Moments.of(skip), Moments.of(coarse)
+    (first_of_skip, first_of_coarse), (shortcut_of_skip, shortcut_of_coarse) = halves(first), halves(shortcut)
+    first_of_coarse = before_doubling(first_of_coarse)
 
-    def joined(planes: slice) -> Tensor:
-        finer = doubled(coarse[planes.start // 2 : (planes.stop + 1) // 2])
-        return torch.cat([skip[planes], finer.narrow(0, planes.start % 2, planes.stop - planes.start)], -1)
+    def inner_planes(planes: slice) -> Tensor:
+        out = convolved(activated(skip[widened(planes, 2)], of_skip), first_of_skip)
+        lower = activated(coarse[planes.start // 2 : planes.stop // 2 + 1], of_coarse)
+        return add_doubled(out, convolved(lower, first_of_coarse))
 
-    inner = assembled(
-        lambda planes: convolved(activated(joined(widened(planes, 2)), of_joined), first),
-        (depth - 2, height - 2, width - 2),
-        first,
-    )
+    inner = assembled(inner_planes, (depth - 2, height - 2, width - 2), first, multiple=2)
     of_inner = Moments.of(inner)
 
-    def outer(planes: slice) -> Tensor:
+    def outer_planes(planes: slice) -> Tensor:
         out = convolved(activated(inner[planes], of_inner), second)
-        return out.add_(centre(convolved(joined(slice(planes.start + 1, planes.stop + 1)), shortcut), out.shape))
+        out += convolved(skip[planes.start + 1 : planes.stop + 1, 2:-2, 2:-2], shortcut_of_skip)
+        lower = convolved(coarse[planes.start // 2 : planes.stop // 2 + 1, 1:-1, 1:-1], shortcut_of_coarse)
+        return out.add_(doubled(lower)[1:-1])
 
-    return assembled(outer, (depth - 2, height - 4, width - 4), second)
+    return assembled(outer_planes, (depth - 2, height - 4, width - 4), second, multiple=2)
