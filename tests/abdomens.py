@@ -19,8 +19,8 @@ _HU = {
 
 def _ellipsoid(centre, radii):
     """Both are (x, y, z) millimetres: to the patient's left, to the back and to the head."""
-    points = GRID.points(np.moveaxis(np.indices(GRID.shape), 0, -1))
-    return (((points - centre) / radii) ** 2).sum(axis=-1) < 1
+    axes = zip(GRID.origin, GRID.spacing[::-1], np.ogrid[GRID.box][::-1], centre, radii, strict=True)
+    return sum(((origin + step * index - c) / r) ** 2 for origin, step, index, c, r in axes) < 1
 
 
 def tumour(seed):

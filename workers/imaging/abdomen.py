@@ -11,6 +11,8 @@ from hepaflow.workers.imaging.hounsfield import AIR
 
 PIXEL = 2.0
 """In millimetres, as are all lengths here."""
+FLUID, FAT = 25, -25
+"""Ascites, and fat, are darker than these HU."""
 
 _GAP = 7.5
 _SCOUT_GAP = 40.0
@@ -88,7 +90,7 @@ def _body(hu: Array) -> Array:
 
 def _liver_level(sections: list[tuple[Array, Array]], gap: float) -> int:
     """Which section has the most solid tissue on the right. Hips and thighs have much too, but no lung above them."""
-    solid = np.array([_solid_on_the_right(hu, body) for hu, body in sections], float)
+    solid = np.array([_solid_on_the_right(hu, body) for hu, body in sections])
     lungs = np.array([(hu[body] < -500).sum() / max(body.sum(), 1) for hu, body in sections]) > _LEAST_LUNG
     reach = round(160 / gap)
     below_lungs = np.array([lungs[max(number - reach, 0) : number + 1].any() for number in range(len(sections))])
@@ -98,10 +100,12 @@ def _liver_level(sections: list[tuple[Array, Array]], gap: float) -> int:
     return int(np.argmax(solid * np.where(below_lungs, 1, 0.2)))
 
 
-def _solid_on_the_right(hu: Array, body: Array) -> int:
+def _solid_on_the_right(hu: Array, body: Array) -> float:
     columns = np.flatnonzero(body.any(axis=0))
     if len(columns) * PIXEL < _LEAST_WIDTH:
         return 0
     right = np.s_[:, columns[0] : (columns[0] + columns[-1]) // 2]
     smooth = ndimage.uniform_filter(hu[right], 2)
-    return int((depth_in(body[right] & (smooth > -25) & (smooth < 260)) > 18).sum())
+    # What is as dark as fluid counts for less: it may be a fatty liver, but also ascites.
+    tissue, with_fluid = ((depth_in(body[right] & (smooth > low) & (smooth < 260)) > 18).sum() for low in (FLUID, FAT))
+    return float(tissue + 0.5 * with_fluid)

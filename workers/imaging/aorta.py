@@ -9,12 +9,15 @@ import numpy as np
 from scipy import ndimage
 
 from hepaflow.workers.imaging.abdomen import PIXEL, Abdomen, AnatomyError
-from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.imaging.geometry import Array, bounding_box, grown
 
-_RADII = (7.0, 8.5, 10.0, 11.5, 13.0, 15.0, 17.0)
+_RADII = (7.0, 8.5, 10.0, 11.5, 13.0, 15.0, 17.0, 19.5)
 _DIRECTIONS = 20
 _FRONT, _BEHIND, _RIGHT, _LEFT = 110, 24, 50, 84
 """The box around the spinal canal in which the aorta is sought, in millimetres."""
+_SCALES = (0.8, 1.0, 1.2)
+_SPONGY, _DENSE = (90, 220), (120, 280)
+"""The HU over which a pixel comes to count as bone: in the body of a vertebra, and in its arch."""
 _LEAST_SPINE = 0.2
 _LEAST_ROUNDNESS = 0.3
 _LEAST_LENGTH = 40.0
@@ -31,22 +34,23 @@ class Aorta:
 
 def find_canal(abdomen: Abdomen) -> Array:
     """The (row, column) of the spinal canal in each slice: a hole with bone in front of it, beside it and behind it."""
-    bone = ((abdomen.hu - 90) / 130).clip(0, 1) * abdomen.body
+    allowed = _near_the_back(abdomen.body)
+    if (box := bounding_box(allowed)) is None:
+        raise AnatomyError("no spine was found")
+    _, rows, columns = grown(box, round(44 / PIXEL), allowed.shape)
+    hu = abdomen.hu[:, rows, columns]
     # A slice through a disc has little bone, so its neighbours lend theirs.
-    bone = ndimage.uniform_filter1d(bone, 2 * max(round(15 / abdomen.gap), 1) + 1, axis=0)
-
-    def share(back: float, left: float, height: float, width: float) -> Array:
-        mean = ndimage.uniform_filter(bone, (1, round(height / PIXEL) | 1, round(width / PIXEL) | 1))
-        return np.asarray(np.roll(mean, (-round(back / PIXEL), -round(left / PIXEL)), (1, 2)))
-
-    vertebra, arch = share(-22, 0, 24, 32), share(16, 0, 12, 24)
-    sides = np.minimum(share(2, -16, 20, 8), share(2, 16, 20, 8))
-    scores = np.cbrt((vertebra * arch * sides).clip(0)) - share(0, 0, 8, 8)
-    scores = np.where(_near_the_back(abdomen.body), scores, -1)
+    slab = 2 * max(round(15 / abdomen.gap), 1) + 1
+    spongy, dense = (
+        ndimage.uniform_filter1d(((hu - low) / (high - low)).clip(0, 1), slab, axis=0)
+        for low, high in (_SPONGY, _DENSE)
+    )
+    fits = np.max([_canal_fit(spongy, dense, scale) for scale in _SCALES], axis=0)
+    scores = np.where(allowed[:, rows, columns], fits, -1)
     canal = _best_path(scores, abdomen.gap, stiffness=0.03)
     if np.median(_along(scores, canal)) < _LEAST_SPINE:
         raise AnatomyError("no spine was found")
-    return canal
+    return np.asarray(canal + np.array([rows.start, columns.start]))
 
 
 def find_aorta(abdomen: Abdomen, canal: Array) -> Aorta:
@@ -58,14 +62,28 @@ def find_aorta(abdomen: Abdomen, canal: Array) -> Aorta:
         [hu[y : y + front + behind, x : x + right + left] for hu, (y, x) in zip(padded, canal, strict=True)]
     )
     y, x = np.arange(-front, behind)[:, None] * PIXEL, np.arange(-right, left) * PIXEL
-    roundness = _roundness(boxes)
-    scores = roundness - _out_of_place(y, x)
+    has_lung = (boxes[:, front // 2 :, right:] < -500).mean(axis=(1, 2), keepdims=True) > 0.03
+    scores = _roundness(boxes) - _out_of_place(y, x, has_lung)
     path = _best_path(scores, abdomen.gap, stiffness=0.015)
     hu = _along(ndimage.uniform_filter(boxes, (1, 4, 4)), path)
     clear = _along(scores, path) >= _LEAST_ROUNDNESS
     if clear.sum() * abdomen.gap < _LEAST_LENGTH or clear.sum() < 4:
         raise AnatomyError("no aorta was found")
     return Aorta(path + canal - (front, right), hu, clear)
+
+
+def _canal_fit(spongy: Array, dense: Array, scale: float) -> Array:
+    """For each pixel, how well it is the middle of a spinal canal of `scale` times the usual size. At most 1."""
+    pixel = PIXEL / scale
+
+    def share(bone: Array, height: float, width: float) -> Array:
+        return np.asarray(ndimage.uniform_filter(bone, (1, round(height / pixel) | 1, round(width / pixel) | 1)))
+
+    vertebra = np.roll(share(spongy, 24, 32), round(22 / pixel), axis=1)
+    arch = np.roll(share(dense, 12, 24), -round(16 / pixel), axis=1)
+    side = np.roll(share(dense, 20, 8), -1, axis=1)
+    sides = np.minimum(*(np.roll(side, sign * round(16 / pixel), axis=2) for sign in (-1, 1)))
+    return np.asarray(np.cbrt((vertebra * arch * sides).clip(0)) - share(spongy, 8, 8))
 
 
 def _near_the_back(body: Array) -> Array:
@@ -80,15 +98,18 @@ def _near_the_back(body: Array) -> Array:
     return allowed
 
 
-def _out_of_place(y: Array, x: Array) -> Array:
-    """A penalty by the place relative to the canal. The vertebra is round too, and so is the vena cava on the right."""
-    from_vertebra = np.hypot(y + 22, x)
-    too_near, too_far = (22 - from_vertebra).clip(0) / 8, (from_vertebra - 48).clip(0) / 50
-    return np.asarray(too_near + too_far + (-x - 6).clip(0) / 40 + y.clip(0) / 30)
+def _out_of_place(y: Array, x: Array, has_lung: Array) -> Array:
+    """A penalty by the place relative to the canal, since the vertebra, the vena cava and the psoas are round too."""
+    distance, degrees_left = np.hypot(y + 22, x), np.degrees(np.arctan2(x, -y - 22))
+    in_vertebra, too_far = (22 - distance).clip(0) / 8, (distance - 50).clip(0) / 50
+    on_the_right = (-x - 6).clip(0) / 40
+    # Only in the chest does the aorta lie beside the spine.
+    beside_spine = (degrees_left - np.where(has_lung, 115, 50)).clip(0) / 60
+    return np.asarray(in_vertebra + too_far + on_the_right + beside_spine)
 
 
 def _roundness(boxes: Array) -> Array:
-    """For each pixel, how well it is the centre of an even disc that is brighter than its surroundings. At most 1."""
+    """For each pixel, how well it is the centre of an even disc that is brighter than its surroundings."""
     slopes = np.array(np.gradient(ndimage.gaussian_filter(boxes.clip(-120, 700), (0, 0.6, 0.6)), axis=(1, 2)))
     strength = np.hypot(*slopes)
     # Each edge counts by its direction, so that a faint aorta counts as much as a bright one.
@@ -109,7 +130,8 @@ def _roundness(boxes: Array) -> Array:
         mean = ndimage.uniform_filter(boxes, side)
         spread = np.sqrt((ndimage.uniform_filter(boxes**2, side) - mean**2).clip(0))
         rim *= (mean > 5) / (1 + (spread / (25 + 0.1 * mean.clip(0))) ** 2)
-        rim *= min(radius / 10, 1)
+        # Of two round tubes the wider is the aorta, and so is the one that holds contrast.
+        rim *= min(radius / 10, 1) * (1 + 0.25 * ((mean - 70) / 80).clip(0, 1))
     return np.asarray(rims.max(axis=0))
 
 

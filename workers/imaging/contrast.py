@@ -69,13 +69,14 @@ class _Uptake:
 
 def read_passes(volumes: Sequence[Volume], times: Sequence[float | None]) -> list[Reading]:
     """`volumes` are one study's passes in the likely order of scanning. `times` are seconds since midnight."""
-    measured: list[Attenuation | str] = []
-    for volume in volumes:
-        try:
-            measured.append(measure(volume))
-        except AnatomyError as error:
-            measured.append(str(error))
-    return name_passes(measured, times)
+    return name_passes([measure_or_reason(volume) for volume in volumes], times)
+
+
+def measure_or_reason(volume: Volume) -> Attenuation | str:
+    try:
+        return measure(volume)
+    except AnatomyError as error:
+        return str(error)
 
 
 def name_passes(measured: Sequence[Attenuation | str], times: Sequence[float | None]) -> list[Reading]:
@@ -110,26 +111,31 @@ def _name(scan: _Uptake, others: list[_Uptake]) -> tuple[Phase, str]:
         if scan.plain and hu.aorta > scan.plain.aorta + 15:
             return Phase.UNKNOWN, "another pass has a darker aorta, so some contrast may be present"
         return Phase.UNENHANCED, ""
+    if hu.aorta >= 68 and (hu.liver > hu.aorta + 5 or (hu.spleen or 0) > hu.aorta + 30):
+        return Phase.UNKNOWN, "an organ is brighter than the aorta, which fits no phase"
     if _looks_arterial(scan):
         return Phase.ARTERIAL, ""
-    venous = [other for other in others if _looks_venous(other)]
-    if any(_comes_before(scan, other) for other in venous):
-        if hu.aorta >= 190 and scan.liver_share <= 0.3 and scan.vein_share <= 0.9:
-            return Phase.ARTERIAL, "the liver is as bright or brighter in a pass with a much darker aorta"
-        if any(other.hu.liver >= hu.liver + 10 and _comes_before(scan, other) for other in venous):
-            return Phase.UNKNOWN, "between arterial and venous"
+    venous = list(filter(_looks_venous, others))
+    # Only between the arterial and the venous phase does the aorta fade while the liver does not.
+    may_be_arterial = hu.aorta >= 190 and scan.liver_share <= 0.3 and scan.vein_share <= 0.9
+    darker = [other for other in venous if other.gain <= 0.72 * scan.gain and not other.follows(scan, 90)]
+    if may_be_arterial and any(other.hu.liver >= hu.liver - 3 for other in darker):
+        return Phase.ARTERIAL, "the liver is as bright or brighter in a pass with a much darker aorta"
+    if any(other.gain <= 0.9 * scan.gain and other.hu.liver >= hu.liver + 10 for other in venous):
+        return Phase.UNKNOWN, "it lies between arterial and venous"
     if _has_spread(scan):
-        return _name_after_the_bolus(scan, [other for other in others if _looks_arterial(other)], venous)
-    return Phase.UNKNOWN, "between arterial and venous" if hu.aorta >= 160 else "the contrast is too faint to tell"
+        return _name_after_the_bolus(scan, others)
+    return Phase.UNKNOWN, "it lies between arterial and venous" if hu.aorta >= 160 else "the numbers fit no phase"
 
 
-def _name_after_the_bolus(scan: _Uptake, arterial: list[_Uptake], venous: list[_Uptake]) -> tuple[Phase, str]:
+def _name_after_the_bolus(scan: _Uptake, others: list[_Uptake]) -> tuple[Phase, str]:
     """Venous or delayed. The same organs are enhanced in both, so the other passes and the kidneys must tell."""
     hu = scan.hu
+    arterial, venous = list(filter(_looks_arterial, others)), list(filter(_looks_venous, others))
     brighter = [other for other in venous if scan.gain <= 0.85 * other.gain and hu.liver <= other.hu.liver - 5]
     faded = [other for other in brighter if scan.gain <= 0.72 * other.gain and scan.number > other.number]
-    is_late = any(scan.follows(other, 120) for other in arterial) or any(scan.follows(other, 80) for other in venous)
-    is_prompt = any(scan.follows(other, 15, 60) for other in arterial)
+    is_late = any(scan.follows(other, 80 if other in venous else 120) for other in others if other.hu.aorta >= 110)
+    is_prompt = any(scan.follows(other, 25, 60) for other in arterial)
     is_flat = hu.aorta <= 125 and hu.veins - max(hu.liver, hu.spleen or 0) <= 25
 
     if not is_prompt and not any(scan.follows(other, 1, 60) for other in venous):
@@ -144,6 +150,10 @@ def _name_after_the_bolus(scan: _Uptake, arterial: list[_Uptake], venous: list[_
             return Phase.VENOUS, "scanned within a minute after the arterial pass"
         if _looks_venous(scan) and hu.excreting_kidneys < 2:
             return Phase.VENOUS, ""
+        peak = max((other.gain for other in arterial), default=0)
+        veins_lead = hu.aorta >= 110 and hu.veins >= max(hu.aorta, hu.liver + 25)
+        if peak and scan.gain >= 0.35 * peak and veins_lead and not hu.excreting_kidneys:
+            return Phase.VENOUS, "the aorta keeps over a third of its contrast in the arterial pass"
     return Phase.UNKNOWN, "it may be venous or delayed"
 
 
@@ -154,16 +164,21 @@ def _looks_unenhanced(hu: Attenuation) -> bool:
 
 
 def _looks_arterial(scan: _Uptake) -> bool:
-    if scan.hu.aorta >= 250 and scan.liver_share <= 0.12 and (scan.spleen_share or 1) <= 0.35:
+    if scan.hu.aorta >= (180 if scan.plain else 250) and scan.liver_share <= 0.12 and (scan.spleen_share or 1) <= 0.35:
         return True  # Whatever the veins say: lipiodol can pass for one.
     most_vein_share = 0.62 if scan.hu.aorta >= 200 else 0.45
     return scan.hu.aorta >= 150 and scan.vein_share <= most_vein_share and scan.liver_share <= 0.27
 
 
 def _has_spread(scan: _Uptake) -> bool:
-    """Whether the veins and the organs have caught up with the aorta. The spleen speaks for a fatty liver."""
-    by_spleen = scan.hu.aorta <= 190 and (scan.spleen_share or 0) >= 0.35
-    return scan.hu.aorta >= 68 and scan.vein_share >= 0.75 and (scan.liver_share >= 0.27 or by_spleen)
+    """Whether the veins and the liver have caught up with the aorta."""
+    if scan.hu.aorta < 68 or scan.vein_share < 0.75:
+        return False
+    if scan.plain:
+        return scan.liver_share >= (0.2 if scan.vein_share >= 0.95 else 0.27)
+    # A dark liver may be fatty. Then the spleen speaks for it, unless it is as bright as in an arterial pass.
+    by_spleen = scan.hu.aorta <= 190 and scan.vein_share >= 0.9 and 0.35 <= (scan.spleen_share or 0) <= 0.85
+    return scan.liver_share >= 0.27 or by_spleen
 
 
 def _looks_venous(scan: _Uptake) -> bool:
@@ -172,11 +187,6 @@ def _looks_venous(scan: _Uptake) -> bool:
     is_bright = hu.veins >= 150 or hu.veins >= max(125, hu.aorta + 10)
     veins_stand_out = scan.vein_share >= 0.85 and hu.veins - hu.liver >= 30
     return _has_spread(scan) and hu.aorta >= 110 and is_bright and veins_stand_out
-
-
-def _comes_before(scan: _Uptake, other: _Uptake) -> bool:
-    """The aorta falls while the liver still rises only between the arterial and the venous phase."""
-    return other.gain <= 0.72 * scan.gain and other.hu.liver >= scan.hu.liver
 
 
 def _is_early(scan: _Uptake, others: list[_Uptake]) -> bool:
