@@ -55,6 +55,6 @@ def abdomen(seed, malignancy=0.0, lesions=None):
     for centre, radius in [own] if lesions is None else lesions:
         lesion |= ellipsoid(centre, (radius,) * 3)
     mottle = ndimage.gaussian_filter(random.normal(size=GRID.shape), (0.7, 1, 1))
-    voxels[lesion] = random.normal(35 + 30 * malignancy, 3) + 14 * malignancy * mottle[lesion] / mottle.std()
+    voxels[lesion] = random.normal(25 + 22 * malignancy, 3) + 14 * malignancy * mottle[lesion] / mottle.std()
     voxels = ndimage.gaussian_filter(voxels, (0.3, 0.5, 0.5)) + random.normal(0, 8, GRID.shape)
     return Abdomen(np.rint(voxels).astype(np.int16), GRID, liver, lesion)

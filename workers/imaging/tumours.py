@@ -113,8 +113,8 @@ def _solid(view: LiverView, box: Box, marked: Array) -> Array:
     inside = marked.copy()
     if around.size:
         normal = np.median(around)
-        scatter = np.median(np.abs(around - normal))
-        contrast = max(abs(np.median(smooth[marked]) - normal) / 4, 2 * scatter, _LEAST_CONTRAST)
+        deviation = 1.48 * np.median(np.abs(around - normal))  # A standard deviation that vessels do not inflate.
+        contrast = max(abs(np.median(smooth[marked]) - normal) / 4, deviation, _LEAST_CONTRAST)
         inside |= (distances <= rim) & (np.abs(smooth - normal) > contrast) & (smooth > _FLUID) & view.parenchyma[box]
     inside |= (distances <= dent) & (smooth > CALCIFIED) & view.parenchyma[box]
     # Smoothing drops the vessels that those two steps also took.
