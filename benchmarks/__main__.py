@@ -12,7 +12,7 @@ os.environ["PICTOLOGICS_DISABLE_WARMUP"] = "1"  # It then compiles what we call,
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 SECTIONS = ("features", "resampled", "lsr", "commands", "growth", "indexing", "studies", "cluster", "chaos")
-SECTIONS += ("promotion", "comparison", "retraining", "pages", "scale", "functions", "pacs")
+SECTIONS += ("promotion", "comparison", "retraining", "pages", "scale", "functions", "pacs", "phases")
 
 for section in sys.argv[1:] or SECTIONS:
     print(f"\n### {section}\n", flush=True)

@@ -10,6 +10,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Engine,
+    Row,
     Select,
     Text,
     bindparam,
@@ -106,6 +107,14 @@ def results(connection: Connection, ids: Iterable[int]) -> dict[int, Any]:
         for batch in batches(ids)
         for job_id, result in connection.execute(query.where(jobs.c.id.in_(batch)))
     }
+
+
+def look_up(connection: Connection, keys: Iterable[str], since: float) -> dict[str, Row[Any]]:
+    """The jobs that exist under those keys. One `is_due` if it is open, or if `plan` would queue it again."""
+    failed = (jobs.c.state == State.FAILED) & (jobs.c.finished_at < since)
+    result = case((jobs.c.state == State.DONE, jobs.c.result)).label("result")
+    query = select(jobs.c.key, jobs.c.id, result, (OPEN | failed | (jobs.c.state == State.OBSOLETE)).label("is_due"))
+    return {row.key: row for batch in batches(keys) for row in connection.execute(query.where(jobs.c.key.in_(batch)))}
 
 
 def unsettled(connection: Connection, ids: Iterable[int]) -> list[int]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
 
 from hepaflow.db.enums import MaskVerdict, ModelStatus, SourceKind
 from hepaflow.db.rows import setting
@@ -24,8 +24,8 @@ LIVE_OUTLINES = outlines.join(stacks, (outlines.c.stack_id == stacks.c.id) & ~ou
 LIVE_FEATURES = LIVE_OUTLINES.join(features, features.c.job_id == outlines.c.job_id)
 
 REJECTED = lesions.c.verdict.is_not_distinct_from(MaskVerdict.REJECTED)
-TRUSTED = ~REJECTED & (~lesions.c.automatic | lesions.c.verdict.is_not(None))
-"""A person has given or accepted its mask, so it may be learned from and scored."""
+EARLY = func.coalesce(stacks.c.reading["early"].as_boolean(), False)
+"""The stack is an arterial pass that is too early to show an HCC."""
 
 SCANNED = sources.c.kind.in_([SourceKind.ARCHIVE, SourceKind.MASKS])
 
@@ -33,6 +33,13 @@ PATIENT, STUDY, LESION = (
     table.c.code.label(name)
     for table, name in ((patients, "patient_id"), (studies, "study_id"), (lesions, "lesion_id"))
 )
+
+
+def trusted(connection: Connection) -> ColumnElement[bool]:
+    """Whether a lesion's mask may be learned from and measured on."""
+    if setting(connection, "learn_from") == "all":
+        return ~REJECTED
+    return ~REJECTED & (~lesions.c.automatic | lesions.c.verdict.is_not(None))
 
 
 def listed_problems() -> Select[Any]:

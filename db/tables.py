@@ -125,6 +125,8 @@ studies = Table(
     Column("clinical", JSON(none_as_null=True)),
 )
 
+# `place` is the stack that it was last outlined on, and its box there. Once its study has other lesions and not
+# this one, it also has the last review that it was `lost_after`.
 # `verdict` is a person's, on the masks that `verdict_on` is a digest of.
 lesions = Table(
     "lesions",
@@ -135,10 +137,12 @@ lesions = Table(
     _needed("automatic", Boolean, default=False),
     Column("verdict", Text),
     Column("verdict_on", Text),
+    Column("place", JSON(none_as_null=True)),
     UniqueConstraint("study_id", "code"),
 )
 
 # `location` says how to read the voxels. `content` changes whenever they may have. Those of an archive have `facts`.
+# `reading` is what its pixels add to its header: a `phase` with its `evidence`, or that it is an `early` arterial pass.
 stacks = Table(
     "stacks",
     metadata,
@@ -157,6 +161,7 @@ stacks = Table(
     Column("thickness", Double),
     Column("pass_number", Integer),
     Column("facts", JSON(none_as_null=True)),
+    Column("reading", JSON(none_as_null=True)),
     _missing(),
     UniqueConstraint("study_id", "key"),
 )

@@ -33,6 +33,8 @@ DEFAULT_WORKSPACE = Path("hepaflow-workspace")
 PRIVATE_BROKER = "passwords/broker-url"
 """In the workspace. `hepaflow up` holds a lock on it for as long as its Redis is meant to run."""
 
+BUILT_IN = ["builtin"]
+
 _PREFIX = "HEPAFLOW_"
 _EXTRA = "Extra inputs are not permitted"
 
@@ -78,7 +80,10 @@ class Settings(BaseSettings):
     max_slice_thickness: PositiveFloat = 7.5
     labels: dict[str, bool] = {}
     label_window_days: NonNegativeInt = 90
-    segmenter: Annotated[list[str], NoDecode] = []
+    segmenter: Annotated[list[str] | None, NoDecode] = None
+    """A command, or BUILT_IN, or empty for none. None is the built-in one wherever it can run."""
+    learn_from: Literal["all", "reviewed"] = "all"
+    phases_from_pixels: bool = True
     segmenter_seconds: PositiveFloat = 3600
     models: Annotated[list[str] | None, NoDecode] = None
     targets: dict[str, dict[str, Any]] = {}
@@ -124,8 +129,10 @@ class Settings(BaseSettings):
     def _split_command(cls, command: Any) -> Any:
         if isinstance(command, str):
             command = json.loads(command) if command.startswith("[") else shlex.split(command)
+        if isinstance(command, list) and (word := [str(part).lower() for part in command]) in (["none"], BUILT_IN):
+            return BUILT_IN if word == BUILT_IN else []
         if command and not all(place in str(command) for place in ("{image}", "{mask}")):
-            raise ValueError("the command must hold {image} and {mask}")
+            raise ValueError('write "builtin", "none", or a command that holds {image} and {mask}')
         return command
 
     @classmethod
@@ -149,6 +156,10 @@ class Settings(BaseSettings):
     def all_targets(self) -> list[Target]:
         hcc, *others = targets_of(self.targets)
         return [hcc.model_copy(update={"words": hcc.words | self.labels}), *others]
+
+    @property
+    def segmenter_command(self) -> list[str]:
+        return self.segmenter if self.segmenter and self.segmenter != BUILT_IN else []
 
     def needed_broker(self, who: str) -> str:
         if not self.broker_url:

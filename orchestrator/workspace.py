@@ -22,9 +22,11 @@ def site_of(settings: Settings) -> Installation:
     file = str(settings.workspace / _DATABASE).replace("%", "%25").replace("?", "%3F")
     store = (settings.store or settings.workspace / "store").absolute()
     shared = settings.model_dump(
-        include={"roots", "segmenter", "segmenter_seconds", "job_seconds", "job_gigabytes", "pacs"}, exclude_none=True
+        include={"roots", "segmenter_seconds", "job_seconds", "job_gigabytes", "pacs"}, exclude_none=True
     )
-    return Installation(settings.database_url or f"sqlite:///{file}", str(store), **shared)
+    return Installation(
+        settings.database_url or f"sqlite:///{file}", str(store), segmenter=settings.segmenter_command, **shared
+    )
 
 
 def open_site(settings: Settings, create: bool = False, migrate: bool = True) -> Installation:

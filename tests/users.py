@@ -24,10 +24,17 @@ class Hepaflow(contextlib.ExitStack):
         super().__init__()
         self.workspace, self.command = workspace, (COMMAND,)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("HEPAFLOW_")}
-        self.set(workspace=workspace, night_at="never", **settings)
+        # Most tests' images are no livers, so the slow steps that look for one are off unless a test asks.
+        self.set(
+            **{"workspace": workspace, "night_at": "never", "segmenter": "none", "phases_from_pixels": False} | settings
+        )
 
     def set(self, **settings):
         self.env |= _variables(settings)
+
+    def unset(self, *names):
+        for name in names:
+            del self.env[f"HEPAFLOW_{name.upper()}"]
 
     def __call__(self, *arguments, ok=True, **settings):
         result = subprocess.run(

@@ -186,24 +186,32 @@ def status(as_json: bool) -> None:
 
 
 @cli.command()
-@click.argument("what", type=click.Choice(EXPORTS))
-@out_option
+@click.argument("what", type=click.Choice((*EXPORTS, "masks")))
+@click.option(
+    "--out", type=PATH, help="A .csv, .xlsx or .parquet file, or a folder for masks. [default: standard output]"
+)
 @click.option(
     "--all", "everything", is_flag=True, help="Also earlier predictions, named protocols, and what has vanished."
 )
 @workspace_option
 def export(what: str, out: Path | None, everything: bool) -> None:
-    """Write a table of results."""
+    """Write a table of results, or every mask for 3D Slicer."""
     from hepaflow.orchestrator.export.outputs import check_output, inputs_of
     from hepaflow.orchestrator.export.tables import TABLES
     from hepaflow.orchestrator.export.writers import FORMATS
     from hepaflow.orchestrator.workspace import open_site
 
     site = open_site(settings())
+    if what == "masks":
+        from hepaflow.orchestrator.export.masks import export_masks
+
+        if out is None:
+            raise click.UsageError("Give a folder with --out.")
+        return export_masks(site, out)
     if out:
         check_output(out, FORMATS, inputs_of(site))
     with site.engine.connect() as connection:
-        write(TABLES[what](connection, everything), out)
+        return write(TABLES[what](connection, everything), out)
 
 
 @cli.command()

@@ -3,6 +3,7 @@
 import csv
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -24,7 +25,8 @@ def run_demo(workspace: Path, patients: int) -> None:
     # Whatever the environment names, phantoms never enter a real database, broker or store.
     settings = load_settings(workspace).model_copy(update={"database_url": None, "broker_url": None, "store": None})
     # Unless told otherwise: every model, at the size that suits a CPU.
-    small = {"cnn": {"backbone": "resnet18"}, "detector": {"preset": "cpu", "epochs": 4}}
+    small: dict[str, Any] = {"cnn": {"backbone": "resnet18"}, "detector": {"preset": "cpu", "epochs": 4}}
+    small |= {"segmenter": []}  # The phantoms are too small and too plain for a network that knows real livers.
     unset = {name: value for name, value in small.items() if name not in settings.model_fields_set}
     settings = settings.model_copy(update=unset | {"models": settings.models or list(KINDS)})
     data = Path(os.path.normpath(settings.workspace / "synthetic"))

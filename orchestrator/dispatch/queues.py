@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
+from importlib.util import find_spec
 from typing import Protocol
 
 from hepaflow.db import jobs, nodes
@@ -31,6 +32,9 @@ class Queue(Protocol):
     def has_hardware(self) -> bool:
         """Whether someone has provided for this queue's work, so that it may be started unasked."""
 
+    def has_worker(self) -> bool:
+        """Whether its jobs can be done at all, if only on a CPU."""
+
 
 class RedisQueue:
     def __init__(self, site: Installation, url: str, installation: str, queue: str) -> None:
@@ -45,6 +49,10 @@ class RedisQueue:
     def has_hardware(self) -> bool:
         with self._site.engine.connect() as connection:
             return any(node.role == self._queue and not node.standby for node in nodes.alive(connection))
+
+    def has_worker(self) -> bool:
+        with self._site.engine.connect() as connection:
+            return any(node.role == self._queue for node in nodes.alive(connection))
 
     def publish(self, priority: int, announced: Announced) -> None:
         from hepaflow.workers.runtime.app import publish
@@ -79,6 +87,9 @@ class EmbeddedQueue:
 
     def has_hardware(self) -> bool:
         return self._node.role == "cpu" or bool(visible_gpus())
+
+    def has_worker(self) -> bool:
+        return self._node.role == "cpu" or find_spec("torchvision") is not None
 
     def lengths(self) -> dict[int, int]:
         return dict.fromkeys(jobs.PRIORITIES, self._exchange([]) if self._process else 0)

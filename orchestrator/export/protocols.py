@@ -65,7 +65,7 @@ def protocols(connection: Connection, everything: bool) -> Export:
 
 def _passes(members: list[Study]) -> list[Pass]:
     example = max(members, key=lambda study: len(study.stacks))
-    passes = list({stack.pass_number: stack for stack in reversed(example.stacks)}.values())[::-1]
+    passes = example.passes
     times = [stack.time for stack in passes]
     gaps = [round(seconds_between(a, b)) if a and b else None for a, b in zip([None, *times], times, strict=False)]
     return list(map(Pass, passes, _suggestions(passes, gaps), gaps))

@@ -12,6 +12,7 @@ from hepaflow.db.connection import Now
 from hepaflow.db.enums import Command, ModelStatus, State
 from hepaflow.db.jobs import OPEN
 from hepaflow.db.queries import SCANNED, champions, eligible, listed_problems, served_counts
+from hepaflow.db.rows import setting
 from hepaflow.db.tables import files, jobs, outlines, predictions, stacks, studies
 from hepaflow.orchestrator.progress import counted, moment
 from hepaflow.workers.runtime.registry import named_with
@@ -94,6 +95,16 @@ def last_night(connection: Connection) -> dict[str, Any] | None:
     if (run := runs.latest(connection, Command.NIGHTLY)) is None:
         return None
     return {"run": run.id, "started": moment(run.started_at), "state": run.state, "summary": run.summary or ""}
+
+
+def phase_check(connection: Connection) -> str:
+    """Empty if no pixels were read."""
+    if not (check := setting(connection, "phase check")):
+        return ""
+    named = f"The pixels named {counted(check['named'], 'pass', 'passes')}."
+    if not check["compared"]:
+        return f"{named} No pass is named otherwise, so they could not be checked."
+    return f"{named} They agree with {check['agreed']:,} of the {check['compared']:,} that are named otherwise."
 
 
 def model_warnings(connection: Connection) -> Iterator[str]:

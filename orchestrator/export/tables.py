@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Join, Select, Text, case, func, select
+from sqlalchemy import Connection, Join, Label, Select, Text, case, func, select
 
 from hepaflow.db.enums import Level
 from hepaflow.db.features import as_values
 from hepaflow.db.queries import (
+    EARLY,
     LESION,
     LIVE_FEATURES,
     LIVE_OUTLINES,
@@ -15,9 +16,9 @@ from hepaflow.db.queries import (
     REJECTED,
     SCANNED,
     STUDY,
-    TRUSTED,
     champions,
     listed_problems,
+    trusted,
 )
 from hepaflow.db.rows import setting
 from hepaflow.db.tables import (
@@ -45,9 +46,12 @@ from hepaflow.orchestrator.export.writers import Export
 from hepaflow.orchestrator.progress import moment
 
 _CARRIED = {"x": "shift_x", "y": "shift_y", "z": "shift_z", "fit": "fit"}
-# A mask that nobody has given or accepted is in no split, whatever its patient is in.
-_SPLIT = case((TRUSTED, splits.c.split)).label("split")
 _KIND, _VERSION = models.c.kind.label("model"), models.c.id.label("version")
+
+
+def _split(connection: Connection) -> Label[Any]:
+    """A mask that may not be learned from is in no split, whatever its patient is in."""
+    return case((trusted(connection) | lesions.c.id.is_(None), splits.c.split)).label("split")
 
 
 def _of(connection: Connection, query: Select[Any]) -> Export:
@@ -59,7 +63,7 @@ def _stacks(connection: Connection, everything: bool) -> Export:
     query = select(PATIENT, STUDY, stacks.c.id.label("stack_id"))
     query = query.add_columns(*stacks.c["series_uid", "description", "slices", "phase", "evidence", "acquisition"])
     query = query.add_columns(stacks.c.thickness, *studies.c["accession", "date", "protocol"])
-    query = query.add_columns(stacks.c.pass_number.label("pass"), stacks.c.missing)
+    query = query.add_columns(stacks.c.pass_number.label("pass"), stacks.c.missing, EARLY.label("early"))
     query = query.select_from(stacks.join(studies).join(patients)).order_by(
         PATIENT, STUDY, stacks.c.pass_number, stacks.c.id
     )
@@ -77,7 +81,15 @@ def _lesions(connection: Connection, _: bool) -> Export:
             said = study_labels(connection, target)
             labels[target.topic] = {key: said.get(study_id) for key, study_id in studies_of.items()}
     query = (
-        select(PATIENT, STUDY, LESION, _SPLIT, lesions.c.automatic, lesions.c.verdict, lesions.c.id.label("number"))
+        select(
+            PATIENT,
+            STUDY,
+            LESION,
+            _split(connection),
+            lesions.c.automatic,
+            lesions.c.verdict,
+            lesions.c.id.label("number"),
+        )
         .select_from(lesions.join(studies).join(patients).outerjoin(splits))
         .where(lesions.c.id.in_(select(outlines.c.lesion_id).select_from(LIVE_OUTLINES)))
         .order_by(PATIENT, STUDY, LESION)
@@ -137,12 +149,17 @@ def _features(connection: Connection, _: bool) -> Export:
 
 def _predictions(connection: Connection, everything: bool) -> Export:
     """A model has seen the label of a sample that it was `trained_on`, so only its `out_of_fold` score is a test."""
-    learned = training_samples.c
+    learned, others = training_samples.c, lesions.alias()
+    segmented = select(others.c.id).join(outlines, outlines.c.lesion_id == others.c.id)
+    segmented = segmented.where(others.c.study_id == studies.c.id, others.c.automatic, ~outlines.c.missing)
     query = (
         select(PATIENT, STUDY, func.coalesce(lesions.c.code, "").label("lesion_id"), models.c.task, _KIND, _VERSION)
         .add_columns(predictions.c.score.label("probability"), predictions.c.call)
-        .add_columns(case((TRUSTED | lesions.c.id.is_(None), splits.c.split)).label("split"))
-        .add_columns(*models.c["phases", "validated"], func.coalesce(lesions.c.automatic, False).label("automatic"))
+        .add_columns(_split(connection))
+        .add_columns(
+            *models.c["phases", "validated"],
+            func.coalesce(lesions.c.automatic, predictions.c.boxes.is_(None) & segmented.exists()).label("automatic"),
+        )
         .add_columns(
             *predictions.c["current", "flags"], learned.group.is_not(None).label("trained_on"), learned.out_of_fold
         )

@@ -12,11 +12,12 @@ from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Plan
 from hepaflow.db.rows import batches, digest
 from hepaflow.orchestrator.dispatch.dispatcher import RunContext
+from hepaflow.orchestrator.dispatch.weights import fetch_weights
 from hepaflow.orchestrator.models.kind import Design, KindSettings, ModelKind
 from hepaflow.orchestrator.settings import LIVER_WINDOW, Window
-from hepaflow.workers import fingerprints, versions
+from hepaflow.workers import versions
 from hepaflow.workers.learning.model import CNNModel
-from hepaflow.workers.tasks import CROP, EMBED, PREDICT_CNN, TRAIN_CNN, WEIGHTS, Crop, Embed, Weights
+from hepaflow.workers.tasks import CROP, EMBED, PREDICT_CNN, TRAIN_CNN, Crop, Embed
 from hepaflow.workers.vision.catalogue import BACKBONES, WHOLE_3D, CNNDesign
 
 _CROPS_PER_JOB = 32
@@ -84,15 +85,3 @@ class CNN(ModelKind):
 def crop_plan(design: CNNDesign, extraction_id: int) -> Plan[Crop]:
     payload = Crop(extraction=extraction_id, cube=not design.frozen)
     return Plan(digest("crop", versions.CNN, payload), payload)
-
-
-def fetch_weights(run: RunContext, name: str) -> str:
-    """Their artifact. Raises if they cannot be had."""
-    folder = run.settings.weights
-    payload = Weights(backbone=name, folder=str(folder.absolute()) if folder else None)
-    file = folder and folder / f"{name}.safetensors"
-    plan = Plan(digest("weights", payload, file and file.exists() and fingerprints.stamp(file)), payload)
-    ((job_id, weights),) = run.dispatcher.work(WEIGHTS, [plan], insist=True).items()
-    if weights is None:
-        raise run.dispatcher.failure(job_id)
-    return weights

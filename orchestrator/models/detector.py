@@ -6,17 +6,18 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import PositiveInt, model_validator
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection, Row, select
 
-from hepaflow.db.enums import Level, Split
+from hepaflow.db.enums import Level, Split, State
 from hepaflow.db.jobs import Plan
-from hepaflow.db.problems import link_to_study
+from hepaflow.db.problems import link_to_study, replace_problems
 from hepaflow.db.queries import has_boxes
 from hepaflow.db.rows import digest
+from hepaflow.db.tables import jobs
 from hepaflow.orchestrator.datasets.cohort import Cohort, study_labels
 from hepaflow.orchestrator.datasets.scans import Scan, load_scans
 from hepaflow.orchestrator.dispatch.dispatcher import RunContext
-from hepaflow.orchestrator.models.cnn import fetch_weights
+from hepaflow.orchestrator.dispatch.weights import fetch_weights
 from hepaflow.orchestrator.models.kind import Design, KindSettings, ModelKind, Phases
 from hepaflow.orchestrator.settings import LIVER_WINDOW, Window
 from hepaflow.orchestrator.targets import Target
@@ -25,17 +26,21 @@ from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.phases import Phase
 from hepaflow.workers.learning.folds import grouped_folds
 from hepaflow.workers.learning.model import DetectorModel
+from hepaflow.workers.runtime.registry import Task
 from hepaflow.workers.tasks import (
     ASSESS_DETECTOR,
     DETECT,
+    FIND_LESIONS,
+    FIND_LIVER,
     SLICES,
     TRAIN_DETECTOR,
     AssessDetector,
+    FindLiver,
     FitDetector,
     Slices,
     Train,
 )
-from hepaflow.workers.vision.catalogue import COCO, EPOCHS, PRESETS, DetectorDesign
+from hepaflow.workers.vision.catalogue import COCO, EPOCHS, PRESETS, SEGMENTER, DetectorDesign
 
 LEAST_MARKED = 4
 """`train` patients with a duct: one for each fold."""
@@ -89,19 +94,27 @@ class Detector(ModelKind):
         if window is None and any(scan.stack_id for scan in members):
             raise _no_window()
         weights = fetch_weights(run, COCO if own.start == COCO else PRESETS[preset].backbone)
-        return asdict(DetectorDesign(preset, recipe, own.epochs or EPOCHS[recipe], window, weights))
+        design = asdict(DetectorDesign(preset, recipe, own.epochs or EPOCHS[recipe], window, weights, "liver"))
+        if run.settings.segmenter == [] or any(scan.pictures for scan in members):
+            del design["region"]  # The default, which is left out so that it is no reason to train again.
+        return design
 
     def prepare(self, run: RunContext, design: Design, needed: Mapping[str, Scan]) -> dict[str, Any]:
-        plans = []
+        livers = _livers(run, needed) if design.get("region") == "liver" else None
+        plans = {}
         for inputs, scan in needed.items():
             payload = Slices(stack=scan.stack_id, pictures=scan.pictures, marks=scan.marks, window=design["window"])
-            plans.append(Plan(digest("slices", self.version, scan.id, inputs, payload), payload))
-        results = run.dispatcher.work(SLICES, plans)
+            if livers is None or inputs in livers:
+                payload |= {"liver": livers[inputs]} if livers else {}
+                plans[inputs] = Plan(digest("slices", self.version, scan.id, inputs, payload), payload)
+        prepared = _done(run, SLICES, plans, needed)
         with run.site.engine.begin() as connection:
-            for scan, (job_id, result) in zip(needed.values(), results.items(), strict=True):
-                if result is None:
-                    link_to_study(connection, job_id, scan.id)
-        return {inputs: result for inputs, result in zip(needed, results.values(), strict=True) if result}
+            for scan, count in ((needed[key], own.get("boxes_outside")) for key, own in prepared.items()):
+                reason = f"{count} of its boxes lie outside the liver and its hilum, and are not learned from."
+                if scan.has_ducts:
+                    outside = [scan.problem("box-outside", reason, "Check the boxes, and the liver.")] if count else []
+                    replace_problems(connection, f"ducts of {scan.id}", outside)
+        return prepared
 
     def payload(self, run: RunContext, train: Train, members: Sequence[Scan], prepared: Mapping[str, Any]) -> Any:
         """Each fold is a job, and so is the last fit, on all the studies. Patients with ducts are dealt first."""
@@ -126,6 +139,9 @@ class Detector(ModelKind):
         return AssessDetector(**train, last=last, folds=list(zip(fold_jobs, known, strict=True)))
 
     def refusal(self, model: Row[Any], sample: Scan) -> InputError | None:
+        if sample.pictures and model.settings.get("region") == "liver":
+            reason = "The detector looks around the liver, which cannot be segmented in exported pictures."
+            return InputError("no-liver-region", reason, "Give the study as DICOM.")
         return _no_window() if sample.stack_id and not model.settings["window"] else None
 
     def artifacts(self, content: bytes) -> list[str]:
@@ -134,6 +150,34 @@ class Detector(ModelKind):
     def fits(self, entry: Any, content: bytes) -> bool:
         design = DetectorModel.checked(content).design
         return DetectorDesign(**design).preset in PRESETS and (design, Phase.VENOUS) == (entry.settings, entry.phases)
+
+
+def _livers(run: RunContext, needed: Mapping[str, Scan]) -> dict[str, str]:
+    """The liver's artifact for each input. One that the segmenter has found in the same stack is not sought again."""
+    found = select(jobs.c.result["liver_in"].as_string(), jobs.c.result["liver"].as_string())
+    with run.site.engine.connect() as connection:
+        rows = connection.execute(found.where(jobs.c.kind == FIND_LESIONS.name, jobs.c.state == State.DONE))
+        livers = {digest(content): liver for content, liver in rows}
+    if missing := {key: scan.stack_id for key, scan in needed.items() if key not in livers and scan.stack_id}:
+        weights = fetch_weights(run, SEGMENTER)
+        plans = {
+            key: Plan(digest("find_liver", versions.SEGMENTER, key), FindLiver(stack=stack_id, weights=weights))
+            for key, stack_id in missing.items()
+        }
+        livers |= _done(run, FIND_LIVER, plans, needed)
+    return livers
+
+
+def _done(
+    run: RunContext, task: Task[Any, Any], plans: dict[str, Plan[Any]], scans: Mapping[str, Scan]
+) -> dict[str, Any]:
+    """The results by input. A job that has none has its problem linked to its study."""
+    results = run.dispatcher.work(task, list(plans.values()))
+    with run.site.engine.begin() as connection:
+        for key, (job_id, result) in zip(plans, results.items(), strict=True):
+            if result is None:
+                link_to_study(connection, job_id, scans[key].id)
+    return {key: result for key, result in zip(plans, results.values(), strict=True) if result}
 
 
 def _no_window() -> InputError:

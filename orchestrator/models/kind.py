@@ -72,7 +72,7 @@ class ModelKind(ABC):
         """Each set of phases with the samples to learn from, the largest sets first."""
         present = [phase for phase in MODELLED if any(phase in sample.inputs for sample in samples)]
         sets = (each for size in range(len(present), 0, -1) for each in combinations(present, size))
-        members = labelled(samples, Split.TRAIN)
+        members = [each for each in labelled(samples, Split.TRAIN) if not each.held_back]
         return {phases: [each for each in members if each.has(phases)] for phases in sets}
 
     def shortage(self, members: Sequence[Any], target: Target) -> InputError | None:

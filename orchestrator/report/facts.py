@@ -10,12 +10,12 @@ from sqlalchemy import Connection, func, select
 
 from hepaflow.db import runs, tables
 from hepaflow.db.enums import Command, Level, ModelStatus, Split, State
-from hepaflow.db.queries import TRUSTED, listed_problems, served_counts
+from hepaflow.db.queries import listed_problems, served_counts, trusted
 from hepaflow.db.rows import setting
 from hepaflow.db.store import ArtifactStore
 from hepaflow.db.tables import decisions, lesions, models, outlines, predictions, recipes, stacks, studies
 from hepaflow.orchestrator.datasets.cohort import Cohort, Sample, labelled
-from hepaflow.orchestrator.export.status import file_counts, model_warnings, stage_counts
+from hepaflow.orchestrator.export.status import file_counts, model_warnings, phase_check, stage_counts
 from hepaflow.orchestrator.models.kind import Dataset, datasets
 from hepaflow.orchestrator.report.performance import performance
 from hepaflow.workers import versions
@@ -39,6 +39,8 @@ def gather(connection: Connection, store: ArtifactStore, cohort: Cohort) -> dict
         "counts": (counts := stage_counts(connection)),
         "flow": _flow(connection, first, counts),
         "splits": [_split(first, split) for split in Split],
+        "automatic": sum(each.automatic for each in first),
+        "phase_check": phase_check(connection),
         "files": file_counts(connection),
         "problems": dict(connection.execute(select(codes, func.count()).group_by(codes).order_by(codes)).all()),
         "scanners": sorted(
@@ -85,16 +87,16 @@ def _flow(connection: Connection, samples: list[Sample], counts: dict[str, int])
     live = lesions.c.id.in_(select(outlines.c.lesion_id).where(~outlines.c.missing))
     found = connection.execute(select(func.count()).select_from(studies)).scalar_one()
     outlined = len(connection.execute(select(lesions.c.study_id).where(live).distinct()).all())
-    automatic = set(connection.scalars(select(lesions.c.id).where(live, ~TRUSTED)))
+    automatic = set(connection.scalars(select(lesions.c.id).where(live, ~trusted(connection))))
     drawn = [lesion for lesion in samples if lesion.id not in automatic]
     steps = [
         (found, "studies found", None),
         (counts["studies"], "studies with usable images", "have no usable stack, or have vanished"),
-        (outlined, "studies with a lesion mask", "have no usable mask"),
+        (outlined, "studies with a lesion mask", "have no lesion, or no usable mask"),
         (counts["lesions"], "lesions outlined in them", None),
         (counts["extracted"], "lesions with features", "could not be measured"),
         (len(samples), "lesions in a named phase", "have no named phase, or a rejected mask"),
-        (len(drawn), "lesions whose mask a person gave or accepted", "have only an automatic mask"),
+        (len(drawn), "lesions whose mask may be learned from", "have an automatic mask that nobody has accepted"),
         (sum(lesion.label is not None for lesion in drawn), "lesions with a diagnosis", "have no usable label"),
     ]
     return [

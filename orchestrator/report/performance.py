@@ -91,6 +91,8 @@ def _groups(connection: Connection, tested: Results, volumes: Array | None) -> I
     own = [known[each.study_id] for each in tested.members]
     yield "Scanner", [row.scanner or UNKNOWN for row in own]
     yield "Slice thickness", [_band(row.thickness, 2, 4, "mm") for row in own]
+    if any(each.automatic for each in tested.members):
+        yield "Mask", ["automatic" if each.automatic else "drawn" for each in tested.members]
     if volumes is not None:
         yield "Lesion size", [_band(each, 20, 50, "mm across") for each in np.cbrt(6 / np.pi * volumes)]
     yield "Sex", [{"F": "female", "M": "male", "O": "other"}.get((row.sex or "").upper(), UNKNOWN) for row in own]

@@ -19,19 +19,15 @@ from hepaflow.orchestrator.settings import Settings
 from hepaflow.workers.radiomics.recipe import Recipe, load_recipe
 
 _METHOD = {
-    "max_slice_thickness",
-    "labels",
-    "label_window_days",
-    "targets",
-    "weights",
-    "sensitivity",
-    "require_approval",
+    *("max_slice_thickness", "labels", "label_window_days", "targets", "learn_from", "phases_from_pixels"),
+    *("weights", "sensitivity", "require_approval", *KINDS),
 }
 
 
 def method_of(settings: Settings) -> dict[str, Any]:
     weights = settings.weights and str(settings.weights.absolute())
-    return settings.model_dump(mode="json", include={*_METHOD, *KINDS}) | {"weights": weights}
+    chosen = _METHOD | (set() if settings.segmenter_command else {"segmenter"})
+    return settings.model_dump(mode="json", include=chosen) | {"weights": weights}
 
 
 def orders_of(settings: Settings, request: Request, recipe: Recipe) -> dict[str, Any]:
@@ -43,7 +39,7 @@ def orders_of(settings: Settings, request: Request, recipe: Recipe) -> dict[str,
         "method": method_of(settings),
         "recipe": [recipe.params, recipe.engine],
         # Not the command: that comes from a node's own settings, so that writing to the database runs no program.
-        "segmenter": bool(settings.segmenter),
+        "segmenter": bool(settings.segmenter_command),
     }
 
 
@@ -57,7 +53,7 @@ def request_of(run: Any) -> Request:
 def latest_method(connection: Connection, settings: Settings, own_first: bool) -> tuple[Settings, Recipe]:
     """As the last `run` had them. With `own_first`, except for what this node's settings say."""
     run = runs.latest(connection, Command.RUN, tables.runs.c.state != State.FAILED)
-    if run and run.orders["segmenter"] and not settings.segmenter:
+    if run and run.orders["segmenter"] and not settings.segmenter_command:
         raise SetupError("The last run had a `segmenter`, and this node has none. Give it the same.")
     own = settings.model_fields_set if own_first else set()
     if run:

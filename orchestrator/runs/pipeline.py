@@ -4,15 +4,16 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
-from hepaflow.db import nodes, runs
+from hepaflow.db import nodes, runs, tables
 from hepaflow.db.connection import exclusive
 from hepaflow.db.enums import Command, ModelStatus, SourceKind
 from hepaflow.db.installation import Installation
 from hepaflow.db.problems import Problem, replace_problems
 from hepaflow.db.queries import champions, eligible
 from hepaflow.db.reviews import expire_verdicts
+from hepaflow.db.rows import set_setting
 from hepaflow.orchestrator.datasets.cohort import Cohort
 from hepaflow.orchestrator.datasets.extraction import plan_extractions
 from hepaflow.orchestrator.datasets.splits import assign_splits
@@ -44,23 +45,25 @@ from hepaflow.workers.vision.catalogue import check_torch
 
 @dataclass(frozen=True)
 class Pipeline(RunContext):
-    def take(self, request: Request, recipe: Recipe, rescan: bool = True) -> None:
+    def take(self, request: Request, recipe: Recipe, rescan: bool = True, room: int = 0) -> set[int]:
         """Bring the database in line with what was given, and with the sheets and masks that it remembers.
 
-        Without `rescan`, archives and manifests are taken to be as they were last found.
+        Without `rescan`, archives and manifests are taken to be as they were last found. Of the studies with no mask
+        and no label, the slow jobs of `room` are done. Returns those that still wait.
         """
         site, readings, targets = self.site, Readings(), self.settings.all_targets
-        for query in request.queries:
+        for query in request.queries if rescan else ():
             pacs.fetch(site, self.dispatcher, query)
         with site.engine.connect() as connection:
             scans = list(request.scans(connection, site, self.settings.workspace)) if rescan else []
         with exclusive(site.engine) as connection:
             adopt_targets(connection, targets)
+            set_setting(connection, "learn_from", self.settings.learn_from)
             sheets = request.remember(connection, site, scans)
         if scans:
             steps.index(site, self.dispatcher, request, scans)
-        if request.of_kind(SourceKind.ARCHIVE):
-            steps.outline(site, self.dispatcher, request, sheets, recipe.label)
+        is_archive = request.of_kind(SourceKind.ARCHIVE)
+        waiting = steps.Outlining(self, request, sheets, recipe.label, room).complete() if is_archive else set()
         for manifest in request.manifests(site) if rescan else ():
             readings += take_manifest(site, manifest, request.given_at, targets).readings
         if boxes := {source: rows for source, rows in sheets.items() if source.kind is SourceKind.BOXES}:
@@ -72,10 +75,11 @@ class Pipeline(RunContext):
                 labelling = store_sheets(connection, rows, targets, self.settings.label_window_days)
                 replace_problems(connection, "labels", labelling.problems)
             readings += labelling.readings
-        _show_readings(readings)
+        _show_readings(readings if rescan else Readings())
+        return waiting
 
     def extract(self, request: Request, recipe: Recipe) -> set[int] | None:
-        """If that leaves a larger backlog to another run, returns the studies that this one is about."""
+        """If that leaves a larger backlog to another run, returns the studies that this one is not about."""
         studies: set[int] = set()
 
         def plan(connection: Connection) -> list[int]:
@@ -92,7 +96,7 @@ class Pipeline(RunContext):
             if not self.dispatcher.is_alone(connection) and self.dispatcher.count_open(*named_with("intake")) > len(
                 own
             ):
-                return studies
+                return set(connection.scalars(select(tables.studies.c.id))) - studies
         self.dispatcher.drain(EXTRACT)
         return None
 
@@ -110,7 +114,7 @@ class Pipeline(RunContext):
         return [model_kind(name) for name in KINDS if name in names]
 
     def learn(
-        self, kinds: list[ModelKind], trained: list[ModelKind], challenge: bool = False, only: set[int] | None = None
+        self, kinds: list[ModelKind], trained: list[ModelKind], challenge: bool = False, without: Container[int] = ()
     ) -> list[str]:
         """Apply the `kinds`, after training those of `trained`. Returns a note on each step that had to be skipped."""
         skipped, problems = list[str](), list[Problem]()
@@ -118,11 +122,11 @@ class Pipeline(RunContext):
             with _noting(skipped, kind):
                 problems += self.train(kind, challenge)[1] if kind in trained else []
             with _noting(skipped, kind):
-                self.predict(kind, only)
+                self.predict(kind, without)
         if trained:
             with self.site.engine.begin() as connection:
                 replace_problems(connection, "training", problems)
-        return list(dict.fromkeys(skipped))
+        return skipped
 
     def train(self, kind: ModelKind, challenge: bool) -> tuple[list[int], list[Problem]]:
         """Returns the versions that were decided on, and why a target got no model."""
@@ -136,18 +140,14 @@ class Pipeline(RunContext):
         trainings, problems = train(self, kind, [gate.dataset for gate in gates], challenge)
         return decided + [number for gate in gates if trainings for number in gate.evaluate(trainings)], problems
 
-    def predict(self, kind: ModelKind, studies: Container[int] | None = None) -> None:
-        """On those `studies`, or all. An imported model scores every sample, so that it can be measured."""
+    def predict(self, kind: ModelKind, without: Container[int] = ()) -> None:
+        """On all studies but those in `without`. An imported model scores every sample, so that it can be measured."""
         for dataset in (found := self.datasets(kind)):
             PromotionGate(self, dataset).evaluate()
         with exclusive(self.site.engine) as connection:
-            wanted = serve(connection, found, kind.name)
-            wanted += (
-                (model, each.samples) for each in found for model in each.models(connection, ModelStatus.IMPORTED)
-            )
-        score(
-            self, kind, [(model, [x for x in own if studies is None or x.study_id in studies]) for model, own in wanted]
-        )
+            due = serve(connection, found, kind.name)
+            due += ((model, each.samples) for each in found for model in each.models(connection, ModelStatus.IMPORTED))
+        score(self, kind, [(model, [x for x in own if x.study_id not in without]) for model, own in due])
         with exclusive(self.site.engine) as connection:  # At once, since a network's training may come next.
             serve(connection, found, kind.name)
 

@@ -22,6 +22,7 @@ from hepaflow.orchestrator.report import write_report
 from hepaflow.orchestrator.runs import nights
 from hepaflow.orchestrator.runs.config import latest_method, method_of, orders_of, request_of
 from hepaflow.orchestrator.runs.pipeline import Pipeline, begin_run, conducted
+from hepaflow.orchestrator.runs.rounds import FIRST_ROUND, LARGEST_ROUND, work_off
 from hepaflow.orchestrator.runs.summary import summarise
 from hepaflow.orchestrator.settings import Settings
 from hepaflow.orchestrator.workspace import open_site
@@ -71,15 +72,12 @@ def _carry_on(pipeline: Pipeline, run: Any) -> None:
 
 
 def _run(pipeline: Pipeline, request: Request, recipe: Recipe) -> None:
-    pipeline.take(request, recipe)
-    only, notes = pipeline.extract(request, recipe), []
-    if only is not None:
-        notes.append("Another run is still at a larger backlog, so training is left to it.")
-    kinds = pipeline.kinds()
-    _conclude(
-        pipeline,
-        notes + _passed_over(pipeline, kinds) + pipeline.learn(kinds, kinds if only is None else [], only=only),
-    )
+    waiting = pipeline.take(request, recipe)
+    others, kinds = pipeline.extract(request, recipe), pipeline.kinds()
+    notes = [] if others is None else ["Another run is still at a larger backlog, so training is left to it."]
+    notes += pipeline.learn(kinds, kinds if others is None else [], without=waiting | (others or set()))
+    notes += work_off(pipeline, request, recipe, waiting, lambda _: True)
+    _conclude(pipeline, _passed_over(pipeline, kinds) + notes)
     with pipeline.site.engine.begin() as connection:
         if not _gave_something(connection, request.source):
             hint = " Check the filters too." if request.queries else ""
@@ -101,9 +99,10 @@ def _night(pipeline: Pipeline, allow_missing: bool) -> None:
     request, notes = nights.request_for(pipeline.site, allow_missing)
     if not request.given:
         raise SetupError("The workspace remembers no source. Give it one with `hepaflow run`.")
-    pipeline.take(request, recipe)
+    waiting = pipeline.take(request, recipe)
     pipeline.extract(request, recipe)
-    faults = pipeline.learn(kinds := pipeline.kinds(), kinds, challenge=True)
+    faults = pipeline.learn(kinds := pipeline.kinds(), kinds, challenge=True, without=waiting)
+    faults += work_off(pipeline, request, recipe, waiting, partial(_is_free_for, pipeline))
     summary = _conclude(pipeline, notes + _passed_over(pipeline, kinds) + faults)
     with pipeline.site.engine.begin() as connection:
         for earlier in runs.orphans(connection, Command.NIGHTLY):
@@ -124,10 +123,17 @@ def _after_review(pipeline: Pipeline, retrain: bool) -> None:
             settings = settings.with_values({"models": last.orders["models"]})
         request = Request(remembered(connection, *SourceKind), {}, allow_missing=False, given_at=0)
     pipeline = replace(pipeline, settings=settings)
-    pipeline.take(request, recipe, rescan=False)
+    waiting = pipeline.take(request, recipe, rescan=False)
     pipeline.extract(request, recipe)
     quick = [kind for kind in pipeline.kinds() if not kind.long_training]
-    _conclude(pipeline, pipeline.learn(pipeline.kinds(), quick, challenge=retrain))
+    notes = pipeline.learn(pipeline.kinds(), quick, challenge=retrain, without=waiting)
+    _conclude(pipeline, notes + work_off(pipeline, request, recipe, waiting, lambda count: count <= FIRST_ROUND))
+
+
+def _is_free_for(pipeline: Pipeline, waiting: int) -> bool:
+    """A night leaves a long backlog to a run that is already at it, so that the next night can start."""
+    with pipeline.site.engine.connect() as connection:
+        return waiting <= LARGEST_ROUND or pipeline.dispatcher.is_alone(connection)
 
 
 def _passed_over(pipeline: Pipeline, kinds: list[ModelKind]) -> list[str]:
@@ -140,7 +146,7 @@ def _passed_over(pipeline: Pipeline, kinds: list[ModelKind]) -> list[str]:
 
 def _conclude(pipeline: Pipeline, notes: list[str]) -> str:
     cohort = pipeline.review()
-    summary = summarise(pipeline, cohort, notes)
+    summary = summarise(pipeline, cohort, list(dict.fromkeys(notes)))
     say(f"Report: {write_report(pipeline.site, cohort, pipeline.settings.report_file)}")
     return summary
 

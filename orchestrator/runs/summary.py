@@ -8,24 +8,38 @@ from sqlalchemy import Connection, Row, func, select
 
 from hepaflow.db.enums import ModelStatus, Split, State
 from hepaflow.db.queries import listed_problems, served_counts
-from hepaflow.db.tables import decisions, jobs, models, predictions
+from hepaflow.db.tables import decisions, jobs, models, predictions, problems
 from hepaflow.orchestrator.datasets.cohort import Cohort
 from hepaflow.orchestrator.datasets.results import Results, load_results
 from hepaflow.orchestrator.dispatch.dispatcher import RunContext
-from hepaflow.orchestrator.export.status import file_counts, model_warnings, stage_counts
+from hepaflow.orchestrator.export.status import file_counts, model_warnings, phase_check, stage_counts
 from hepaflow.orchestrator.models.kind import Dataset, datasets
 from hepaflow.orchestrator.progress import counted, say
 from hepaflow.orchestrator.settings import DEFAULT_WORKSPACE
 from hepaflow.workers.tasks import EXTRACT
 
 # The reasons for other codes may quote a cell, a segment or a file name, so the summary gives only their remedies.
-_QUOTABLE = {"too-few-patients", "no-model", "job-failed", "job-quarantined", "engine-missing"}
+_QUOTABLE = {
+    "too-few-patients",
+    "no-model",
+    "origin-confounded",
+    "phase-check-failed",
+    "job-failed",
+    "job-quarantined",
+    "engine-missing",
+}
+_NO_LESION = "no-lesion-found"
+"""It is listed with the problems, but it is a result."""
 
 
 def summarise(run: RunContext, cohort: Cohort, notes: list[str]) -> str:
     """Says it too."""
     with run.site.engine.connect() as connection:
-        lines = [*_found(connection, run.dispatcher.started_at), *_problems(connection)]
+        lines = [
+            *_found(connection, run.dispatcher.started_at),
+            *_automatic(connection, cohort),
+            *_problems(connection),
+        ]
         for dataset in datasets(connection, cohort):
             lines += _serving(connection, dataset)
         lines += [*_decided(connection, run.dispatcher.run_id), *(f"Warning: {x}" for x in model_warnings(connection))]
@@ -50,8 +64,18 @@ def _found(connection: Connection, since: float) -> Iterator[str]:
         yield f"Files: {sum(outcomes.values()):,} found; {', '.join(f'{n:,} {why}' for why, n in outcomes.items())}."
 
 
+def _automatic(connection: Connection, cohort: Cohort) -> Iterator[str]:
+    if check := phase_check(connection):
+        yield check
+    found = [lesion for lesion in cohort.lesions if lesion.automatic]
+    clear = connection.execute(select(func.count()).where(problems.c.code == _NO_LESION)).scalar_one()
+    if found or clear:
+        studies = counted(len({lesion.study_id for lesion in found}), "study", "studies")
+        yield f"The segmenter found {counted(len(found), 'lesion')} in {studies}, and no lesion in {clear:,}."
+
+
 def _problems(connection: Connection) -> Iterator[str]:
-    listed = listed_problems().subquery()
+    listed = listed_problems().where(problems.c.code != _NO_LESION).subquery()
     query = select(listed.c.code, func.count(), func.min(listed.c.reason), func.min(listed.c.remedy))
     rows = connection.execute(query.group_by(listed.c.code).order_by(func.count().desc(), listed.c.code)).all()
     yield "Left out:" if rows else "Left out: nothing."

@@ -27,7 +27,7 @@ from hepaflow.workers import versions
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.runtime.gpus import visible_gpus
 from hepaflow.workers.tasks import WEIGHTS
-from hepaflow.workers.vision.catalogue import BACKBONES, COCO, PRESETS, WITH_WEIGHTS
+from hepaflow.workers.vision.catalogue import BACKBONES, COCO, PRESETS, SEGMENTER, WITH_WEIGHTS
 
 OK, NOTE, FAIL = "ok", "note", "FAIL"
 
@@ -125,13 +125,14 @@ class Doctor:
         start = COCO if detector.start == COCO else PRESETS[detector.preset or "paper"].backbone
         stored = self._rows(select(*tables.jobs.c["payload", "result"]).filter_by(kind=WEIGHTS.name, state="done"))
         kept = {row.payload["backbone"] for row in stored if self._site.store.path(row.result).is_file()}
-        for name in sorted({cnn.backbone, start} & set(WITH_WEIGHTS)):
+        segmenter = [SEGMENTER] if self._settings.segmenter != [] else []
+        for name in sorted({cnn.backbone, start, *segmenter} & set(WITH_WEIGHTS)):
             if name in kept:
                 yield Finding(OK, f"{name} is in the store.")
                 continue
             try:
                 weights_of(name, folder)
-                hub = "Hugging Face" if name in BACKBONES and BACKBONES[name].repository else "torchvision"
+                hub = "Hugging Face" if name in BACKBONES and BACKBONES[name].repository else "its makers"
                 yield Finding(OK, f"{name} can be had from {folder or hub}.")
             except InputError as error:
                 yield Finding(FAIL if folder or visible_gpus() else NOTE, str(error))

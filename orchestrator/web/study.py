@@ -14,6 +14,7 @@ from hepaflow.db import reviews, tables
 from hepaflow.db.enums import Level
 from hepaflow.db.installation import Installation
 from hepaflow.db.queries import LIVE_FEATURES, PATIENT, STUDY, listed_problems
+from hepaflow.db.rows import setting
 from hepaflow.db.tables import (
     features,
     lesions,
@@ -65,6 +66,7 @@ def study(request: Request, site: OwnSite, study_id: Id) -> Response:
             "views": _views(connection, site, study_id),
             "problems": [each._asdict() for each in connection.execute(problems)],
             "changes": [each._asdict() for each in connection.execute(changes)],
+            "learn_from": setting(connection, "learn_from"),
             "has_torch": find_spec("torchvision") is not None,
         }
     return render(request, "study.html", facts)

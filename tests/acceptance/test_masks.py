@@ -151,6 +151,7 @@ def test_a_segmenter_outlines_what_has_no_mask(hepaflow, run, tmp_path):
         write_series(archive / patient, voxels, GRID, PatientID=patient, SeriesDescription="venous")
     script.write_text(THRESHOLD)
     hepaflow.set(segmenter=f"{sys.executable} {script} {{image}} {{mask}} '$HOME; true'", segmenter_seconds=8)
+    hepaflow.set(learn_from="reviewed")
     labels = [{"patient_id": f"P{n}", "diagnosis": n % 2} for n in range(40)] + [
         {"patient_id": "works", "diagnosis": 1}
     ]

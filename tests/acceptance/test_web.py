@@ -160,6 +160,7 @@ def test_correcting_labels_and_masks_and_rolling_a_model_back(hepaflow, browser,
 
 def test_an_automatic_mask_is_learned_from_once_accepted_and_until_it_changes(hepaflow, browser, tmp_path):
     lesion = write_study(tmp_path / "archive", "P1", descriptions=[f"{each} {HOSTILE}" for each in NAMED])[1][1]
+    hepaflow.set(learn_from="reviewed")
     copy = "import shutil, sys; shutil.copy(sys.argv[1], sys.argv[3])"
     hepaflow.set(
         segmenter=json.dumps(

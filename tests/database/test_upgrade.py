@@ -81,10 +81,12 @@ def released(tmp_path_factory):
         archive.extractall(folder / "source", filter="data")
     with Hepaflow(folder / "workspace", **SETTINGS) as old:
         old.command, old.env["PYTHONPATH"] = (sys.executable, "-P", "-m", "orchestrator.cli"), str(folder / "source")
+        old.unset("segmenter", "phases_from_pixels")
         old(*(arguments := write_archive(folder)))
         correct(old)
     for number in 1, 2, 3:
         old("models", "export", number, "--out", folder / f"{number}.hepaflow")
+    old.done = old.jobs()
     old.arguments, old.exports = arguments, {name: old.export(name, "--all") for name in TABLES}
     assert {row["model"] for row in old.exports["predictions"] if row["current"] == "1"} == {"lsr", "cnn", "detector"}
     return old
@@ -112,14 +114,16 @@ def test_a_released_workspace_is_whole_and_needs_no_work(released, tmp_path, req
     if database == "postgresql":
         hepaflow.set(database_url=(url := request.getfixturevalue("postgresql").new_database()))
         copy_to_postgresql(hepaflow.workspace / "hepaflow.sqlite", url)
-    assert "no job was needed" in hepaflow(*released.arguments).stderr
+    hepaflow.unset("segmenter", "phases_from_pixels")
+    hepaflow(*released.arguments)
+    assert {kind for kind, _ in hepaflow.jobs() - released.done} == {"survey"}  # Masks are read for separate tumours.
     for name, before in released.exports.items():
         after = [{column: row[column] for column in before[0]} for row in hepaflow.export(name, "--all")]
         assert sorted(map(str, after)) == sorted(map(str, before)), name
 
     # Only the CNN has yet to learn of the correction. The other models are still what today's data make.
     before = hepaflow.jobs()
-    hepaflow("nightly")
+    hepaflow("nightly", segmenter="none")
     assert {kind for kind, _ in hepaflow.jobs() - before} == {"train_cnn"}
 
 

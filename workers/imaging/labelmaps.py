@@ -10,7 +10,8 @@ from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.geometry import Array, Grid, bounding_box
 from hepaflow.workers.imaging.masks import Outline
 from hepaflow.workers.imaging.roles import Role, role_of
-from hepaflow.workers.imaging.segments import Drawing, Segment
+from hepaflow.workers.imaging.segments import Drawing, References, Segment
+from hepaflow.workers.imaging.slicer import own_tags
 
 _MOST_LABELS = 200
 
@@ -26,7 +27,9 @@ def label_map(image: sitk.Image) -> Drawing:
                 number = int(value) if float(value).is_integer() else 1
                 name, role = names.get((number, layer), ("", Role.UNNAMED))
                 segments.append(Segment(number, name, role, partial(_outline, grid, crop, corner, value), layer))
-    return Drawing(segments, grid)
+    tags = own_tags(image)
+    references = References(tags.get("series", "").split(), tags.get("instance", "").split())
+    return Drawing(segments, grid, references, tags.get("fingerprint", ""))
 
 
 def _values(crop: Array) -> list[float]:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -15,17 +16,28 @@ from hepaflow.workers.errors import InputError, TransientError
 from hepaflow.workers.imaging.files import open_drawing
 from hepaflow.workers.imaging.geometry import Volume
 from hepaflow.workers.imaging.masks import Mask, Outline
+from hepaflow.workers.imaging.roles import Role
 from hepaflow.workers.imaging.segments import lesions_among, unclear
+from hepaflow.workers.imaging.separation import LEAST_VOLUME
 from hepaflow.workers.threads import ONE_THREAD
 
-LEAST_VOLUME = 65.0
-"""In cubic millimetres: a ball 5 mm across. Smaller islands are taken for noise."""
 MOST_LESIONS = 100
 
 _RETRY = "then `hepaflow jobs retry`."
 
 
-def segment(volume: Volume, command: list[str], seconds: float) -> list[Outline]:
+class Segmented(NamedTuple):
+    """The mask `has_liver` if it holds just 1 and 2, and then 2 marks the lesions.
+
+    If it holds just 1, `only_ones` is that volume in cubic millimetres: it may be a liver with no lesion.
+    """
+
+    lesions: list[Outline]
+    has_liver: bool
+    only_ones: float
+
+
+def segment(volume: Volume, command: list[str], seconds: float) -> Segmented:
     """Each island of the program's mask is a lesion. The largest comes first."""
     with tempfile.TemporaryDirectory(prefix="hepaflow-") as name:
         image, mask = Path(name, "image.nii.gz"), Path(name, "mask.nii.gz")
@@ -34,15 +46,19 @@ def segment(volume: Volume, command: list[str], seconds: float) -> list[Outline]
         if not mask.is_file():
             raise InputError("segmenter-failed", "The segmenter wrote no mask file.", f"Check its command, {_RETRY}")
         segments = open_drawing(mask).segments
-    lesions = lesions_among(segments)
+    values = [each.number for each in segments if each.role is Role.UNNAMED]
+    has_liver = values == [1, 2] and len(segments) == 2
+    lesions = segments[1:] if has_liver else lesions_among(segments)
     if segments and not lesions:
         raise InputError("segmenter-failed", unclear(segments).reason, f"Have it write lesions only, {_RETRY}")
-    regions = [region for each in lesions if (region := each.region())]
-    found = [island for region in regions for island in _islands(region.on(volume.grid), volume)]
+    masks = [region.on(volume.grid) for each in lesions if (region := each.region())]
+    found = [island for mask in masks for island in _islands(mask, volume)]
     if len(found) > MOST_LESIONS:
         reason = f"The segmenter found {len(found):,} lesions; the limit is {MOST_LESIONS}."
         raise InputError("segmenter-failed", reason, f"Check its command, {_RETRY}")
-    return sorted(found, key=lambda outline: -np.count_nonzero(outline.mask.inside))
+    is_ones = values == [1] and len(segments) == 1
+    ones = float(np.count_nonzero(masks[0].inside) * np.prod(volume.grid.spacing)) if is_ones else 0
+    return Segmented(sorted(found, key=lambda outline: -np.count_nonzero(outline.mask.inside)), has_liver, ones)
 
 
 def _islands(mask: Mask, volume: Volume) -> list[Outline]:

@@ -40,11 +40,12 @@ class References:
 
 @dataclass(frozen=True)
 class Drawing:
-    """Contours have no `grid`."""
+    """Contours have no `grid`. A file that hepaflow has exported has the `fingerprint` that its segments had then."""
 
     segments: list[Segment]
     grid: Grid | None
     references: References = field(default_factory=References)
+    fingerprint: str = ""
 
 
 class Named(Protocol):

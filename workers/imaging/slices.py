@@ -9,11 +9,16 @@ from PIL import Image, UnidentifiedImageError
 from scipy import ndimage
 
 from hepaflow.workers.errors import InputError
-from hepaflow.workers.imaging.geometry import Array, Box, Volume, bounding_box, grown
+from hepaflow.workers.imaging.geometry import Array, Box, Volume, bounding_box, grown, shifted
 from hepaflow.workers.imaging.hounsfield import greys
+from hepaflow.workers.imaging.masks import Mask
 from hepaflow.workers.limits import check_voxels
 
 REGION_LENGTH = 200.0
+LIVER_MARGIN = 4.0
+"""In millimetres. The ribs begin little further out."""
+HILUM_REACH = 30.0
+"""In millimetres. A hollow of the liver that a ball of this radius cannot enter counts as around it."""
 
 _LUNG_SHARE = 0.15
 _COARSE = 4
@@ -47,6 +52,29 @@ def slices_of(volume: Volume, window: Sequence[float], marked: Iterable[int]) ->
     needed = [*chosen, *marked]
     box = _around(np.array(outlines), slice(min(needed), max(needed) + 1), grid.shape)
     return Slices(greys(volume.read(box), window), box, range(min(chosen), max(chosen) + 1))
+
+
+def slices_around(volume: Volume, window: Sequence[float], liver: Mask) -> Slices:
+    """The liver, its hilum and a margin. Every other pixel is 0, and none of these is."""
+    spacing = np.array(volume.grid.spacing)
+    box = grown(liver.box, np.ceil(LIVER_MARGIN / spacing).astype(int).tolist(), volume.grid.shape)
+    inside = np.zeros([part.stop - part.start for part in box], bool)
+    inside[shifted(liver.box, [-part.start for part in box])] = liver.inside
+    # Distances are taken on a grid of about 2 mm, with room around it for the ball.
+    steps = np.maximum(np.rint(2 / spacing), 1).astype(int)
+    room = np.ceil(HILUM_REACH / (spacing * steps)).astype(int) + 1
+    coarse = np.pad(inside[tuple(slice(step // 2, None, step) for step in steps)], np.column_stack([room, room]))
+    near = ndimage.distance_transform_edt(~coarse, spacing * steps) <= HILUM_REACH
+    closed = ndimage.distance_transform_edt(near, spacing * steps) > HILUM_REACH - LIVER_MARGIN
+    fine = np.ix_(*(np.arange(size) // step + pad for size, step, pad in zip(inside.shape, steps, room, strict=True)))
+    pixels = np.maximum(greys(volume.read(box), window), 1) * (closed[fine] | inside)
+    return Slices(pixels, box, range(liver.box[0].start, liver.box[0].stop))
+
+
+def shows(plane: Array, box: Sequence[float]) -> bool:
+    """Whether the centre of a box (x0, y0, x1, y1) lies in the region that `slices_around` has kept."""
+    x, y = int((box[0] + box[2]) // 2), int((box[1] + box[3]) // 2)
+    return 0 <= y < plane.shape[0] and 0 <= x < plane.shape[1] and bool(plane[y, x])
 
 
 def picture_size(path: Path) -> tuple[int, int]:

@@ -36,9 +36,10 @@ class Survey(TypedDict):
 
 
 class MaskContents(TypedDict, total=False):
-    """Either a `fault` (code, reason and remedy) or the rest."""
+    """Either a `fault` (code, reason and remedy) or the rest. It `is_own` if hepaflow wrote it as it is."""
 
     fault: list[str]
+    is_own: bool
     segments: list[dict[str, Any]]
     grid: dict[str, Any] | None
     references: dict[str, Any]
@@ -48,8 +49,36 @@ class Segment(TypedDict):
     stack: int
 
 
+class ReadPhases(TypedDict):
+    """One stack of each of a study's passes, with its time of day."""
+
+    stacks: list[tuple[int, float | None]]
+
+
+class FindLesions(TypedDict):
+    """The first of the `stacks` that shows the whole liver is segmented, together with the `arterial` one."""
+
+    stacks: list[int]
+    arterial: int | None
+    weights: Artifact
+
+
+class FindLiver(Segment):
+    weights: Artifact
+
+
 class Segmentation(TypedDict):
+    """Each lesion is a stored region, with the `stack` that it is on if that is not the job's.
+
+    The built-in segmenter adds the `liver`'s artifact, and the content of the stack that it is `liver_in`. A command's
+    mask `has_liver` if 1 is the liver and 2 the lesions. `only_ones` is its volume in mm³ if it holds 1 alone.
+    """
+
     lesions: list[dict[str, Any]]
+    liver: NotRequired[Artifact]
+    liver_in: NotRequired[str]
+    has_liver: NotRequired[bool]
+    only_ones: NotRequired[float]
 
 
 class Extract(TypedDict):
@@ -100,10 +129,13 @@ class Weights(TypedDict):
 
 
 class Slices(TypedDict):
+    """With a `liver`, all that is not in or around it is blanked."""
+
     stack: int | None
     pictures: list[Any]
     marks: Any
     window: Any
+    liver: NotRequired[Artifact]
 
 
 class FitDetector(TypedDict):
@@ -140,6 +172,9 @@ INDEX = Task[Index, None]("index", "Reading headers", role="intake")
 ASSEMBLE = Task[Assemble, None]("assemble", "Sorting slices into stacks", role="intake")
 SURVEY = Task[Survey, MaskContents]("survey", "Reading masks", role="intake")
 SEGMENT = Task[Segment, Segmentation]("segment", "Segmenting", role="intake")
+READ_PHASES = Task[ReadPhases, list[dict[str, Any]]]("read_phases", "Reading phases from the pixels", role="intake")
+FIND_LESIONS = Task[FindLesions, Segmentation]("find_lesions", "Finding livers and lesions", "gpu", "intake")
+FIND_LIVER = Task[FindLiver, Artifact]("find_liver", "Finding livers", "gpu")
 EXTRACT = Task[Extract, float]("extract", "Extracting features", role="intake")
 TRAIN = Task[Train, None]("train", "Training the LSR")
 PREDICT = Task[Predict, None]("predict", "Predicting with the LSR")

@@ -14,8 +14,8 @@ from hepaflow.workers.imaging.geometry import Array, Grid
 from hepaflow.workers.learning.detection import share_of
 from hepaflow.workers.learning.model import DetectorModel
 from hepaflow.workers.tasks.scoring import Score, scored
-from hepaflow.workers.vision.catalogue import PRESETS
-from hepaflow.workers.vision.detector import build, detect, for_inference
+from hepaflow.workers.vision.catalogue import PRESETS, DetectorDesign
+from hepaflow.workers.vision.detector import build, ducts_in, for_inference
 
 
 def _score(site: Installation, row: Any, studies: Sequence[list[Any]]) -> list[Score]:
@@ -23,7 +23,7 @@ def _score(site: Installation, row: Any, studies: Sequence[list[Any]]) -> list[S
     for (study,) in studies:
         start, stop = study["region"]
         pixels = get_array(site.store, study["artifact"])[start:stop]
-        found = detect(network, pixels, PRESETS[model.design["preset"]].magnification)
+        found = ducts_in(network, DetectorDesign(**model.design), pixels)
         boxes = [_placed(study, z, each) for z, own in enumerate(found, start) for each in own]
         scores.append(Score(share_of(found), boxes=boxes))
     return scores

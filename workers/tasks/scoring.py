@@ -7,8 +7,10 @@ from sqlalchemy import select
 
 from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
+from hepaflow.db.queries import EARLY, LIVE_OUTLINES
 from hepaflow.db.rows import insert_new
-from hepaflow.db.tables import models, predictions, studies
+from hepaflow.db.tables import models, predictions, stacks, studies
+from hepaflow.workers.imaging.phases import Phase
 from hepaflow.workers.tasks import Predict
 
 
@@ -32,9 +34,12 @@ def scored(site: Installation, job: Job[Predict], scorer: Scorer) -> ResultWrite
         known = model.provenance.get("scanners") or []
         strangers = select(studies.c.id).where(studies.c.id.in_(study_ids), studies.c.scanner.not_in(["", *known]))
         on_new_scanner = set(connection.scalars(strangers)) if known else set()
+        early = select(stacks.c.study_id).select_from(LIVE_OUTLINES).where(stacks.c.study_id.in_(study_ids), EARLY)
+        too_early = set(connection.scalars(early)) if Phase.ARTERIAL in model.phases.split("+") else set()
     threshold, rows = model.figures.get("threshold"), []
     for study_id, lesion_id, key, score in zip(study_ids, lesion_ids, keys, scorer(site, model, inputs), strict=True):
         flags = {"new-scanner": study_id in on_new_scanner, "out-of-range": score.out_of_range}
+        flags["early-arterial"] = study_id in too_early
         rows.append(
             {"model_id": model.id, "sample_id": lesion_id or study_id, "inputs": key, "boxes": score.boxes}
             | {"study_id": study_id, "lesion_id": lesion_id, "flags": " ".join(filter(flags.get, flags))}

@@ -1,4 +1,4 @@
-"""Automatic masks for one study."""
+"""The user's segmenter on one study."""
 
 from hepaflow.db.errors import NodeError
 from hepaflow.db.installation import Installation
@@ -13,5 +13,6 @@ def run(site: Installation, job: Job[Segment]) -> ResultWriter[Segmentation]:
     if not site.segmenter:
         raise NodeError("This node has no `segmenter` setting. Give it to every CPU worker.")
     volume = open_stack(site, stored_stack(site, job.payload["stack"]))
-    found = [stored_region(site, outline) for outline in segment(volume, site.segmenter, site.segmenter_seconds)]
-    return lambda _: {"lesions": found}
+    found = segment(volume, site.segmenter, site.segmenter_seconds)
+    lesions = [stored_region(site, outline) for outline in found.lesions]
+    return lambda _: Segmentation(lesions=lesions, has_liver=found.has_liver, only_ones=found.only_ones)

@@ -10,8 +10,8 @@ from hepaflow.db.jobs import Job, ResultWriter
 from hepaflow.workers.learning.detection import compare, fit_anchors, share_of
 from hepaflow.workers.tasks import FitDetector
 from hepaflow.workers.tasks.long_jobs import trained
-from hepaflow.workers.vision.catalogue import PRESETS, DetectorDesign
-from hepaflow.workers.vision.detector import detect, for_inference
+from hepaflow.workers.vision.catalogue import DetectorDesign
+from hepaflow.workers.vision.detector import ducts_in, for_inference
 from hepaflow.workers.vision.detector_training import DetectorTraining, Example
 
 
@@ -26,8 +26,8 @@ def run(site: Installation, job: Job[FitDetector]) -> ResultWriter[Any]:
     training = DetectorTraining(design, anchors, site.store.path(design.weights), examples)
     with trained(site, job, training) as curve:
         if held_out := job.payload["held_out"]:
-            network, magnification = for_inference(training.network), PRESETS[design.preset].magnification
-            result: Any = [_reading(site, network, magnification, study) for study in held_out]
+            network = for_inference(training.network)
+            result: Any = [_reading(site, network, design, study) for study in held_out]
         else:
             result = {"weights": site.store.put(training.weights(), ".safetensors"), "anchors": anchors, "curve": curve}
     return lambda _: result
@@ -40,8 +40,8 @@ def _known(study: dict[str, Any]) -> dict[int, list[list[float]]]:
     return {z: boxes for z, boxes in marked.items() if z not in study["doubtful"]}
 
 
-def _reading(site: Installation, network: Any, magnification: int, study: dict[str, Any]) -> dict[str, Any]:
-    detections = detect(network, get_array(site.store, study["artifact"]), magnification)
+def _reading(site: Installation, network: Any, design: DetectorDesign, study: dict[str, Any]) -> dict[str, Any]:
+    detections = ducts_in(network, design, get_array(site.store, study["artifact"]))
     pairs = [compare(detections[z], np.reshape(boxes, (-1, 4))) for z, boxes in _known(study).items()]
     return {
         "share": share_of(detections[slice(*study["region"])]),

@@ -17,8 +17,9 @@ from torchvision.ops import MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock
 
 from hepaflow.workers.imaging.geometry import Array
+from hepaflow.workers.imaging.slices import shows
 from hepaflow.workers.vision.backbones import fold_batch_norms, untrained
-from hepaflow.workers.vision.catalogue import BACKBONES, Preset
+from hepaflow.workers.vision.catalogue import BACKBONES, PRESETS, DetectorDesign, Preset
 from hepaflow.workers.vision.devices import device, in_batches, mixed_precision
 
 _LEAST_ANCHOR = 8
@@ -119,3 +120,11 @@ def detect(network: Any, pixels: Array, magnification: int) -> list[Array]:
 
     size = 16 if device().type == "cuda" else max(250_000 // (pixels[0].size * magnification**2), 1)
     return [each for batch in in_batches(work, range(len(pixels)), size) for each in batch]
+
+
+def ducts_in(network: Any, design: DetectorDesign, pixels: Array) -> list[Array]:
+    """As `detect`, without the boxes whose centres lie outside the design's region."""
+    found = detect(network, pixels, PRESETS[design.preset].magnification)
+    if design.region != "liver":
+        return found
+    return [own[np.array([shows(plane, box) for box in own], bool)] for plane, own in zip(pixels, found, strict=True)]

@@ -27,12 +27,18 @@ class Study:
     is_whole: bool
     stacks: list["Stack"] = field(default_factory=list)
 
+    @property
+    def passes(self) -> list["Stack"]:
+        """The best reconstruction of each."""
+        return list({stack.pass_number: stack for stack in reversed(self.stacks)}.values())[::-1]
+
 
 @dataclass(eq=False, slots=True)
 class Stack:
     """`phase` is its pass's, and `rank` its place among that pass's reconstructions.
 
     `by_headers` and `stored` are each a phase with its evidence: what the files say, and what the last run decided.
+    `reading` is what its pixels add to that.
     """
 
     study: Study = field(repr=False)
@@ -51,6 +57,7 @@ class Stack:
     inner_folder: str
     by_headers: tuple[Phase, str]
     stored: tuple[Phase, str | None]
+    reading: dict[str, Any] | None
     phase: Phase = Phase.UNKNOWN
     evidence: str = ""
 
@@ -63,6 +70,10 @@ class Stack:
     def folder(self) -> PurePosixPath:
         return PurePosixPath(self.root, self.inner_folder)
 
+    @property
+    def is_early(self) -> bool:
+        return bool(self.reading and self.reading.get("early"))
+
     def __str__(self) -> str:
         return f"stack {self.id} (study {self.study.id}, pass {self.pass_number}, {self.phase})"
 
@@ -73,7 +84,7 @@ def load_catalogue(connection: Connection, *among: ColumnElement[bool]) -> list[
         select(stacks.c.study_id, studies.c.code.label("uid"), patients.c.code.label("patient"), sources.c.root)
         .add_columns(*studies.c["accession", "date", "scanner", "protocol"])
         .add_columns(*stacks.c["id", "content", "series_uid", "acquisition", "description", "pass_number"])
-        .add_columns(*stacks.c["facts", "phase", "evidence"])
+        .add_columns(*stacks.c["facts", "phase", "evidence", "reading"])
         .select_from(stacks.join(studies).join(patients).join(sources))
         .where(~stacks.c.missing, stacks.c.facts.is_not(None), *among)
         .order_by(studies.c.id)
@@ -109,4 +120,5 @@ def _stack(study: Study, row: Row[Any], shared: Callable[[Any], Any]) -> Stack:
         inner_folder=facts["folder"],
         by_headers=shared((Phase(facts["phase"]), facts["evidence"])),
         stored=shared((Phase(row.phase), row.evidence)),
+        reading=row.reading,
     )

@@ -84,7 +84,7 @@ def _unmatched(row: Row, series_is_known: bool) -> Problem:
 
 
 def name_phases(connection: Connection, catalogue: list[Study]) -> dict[str, Phase]:
-    """A person's review comes first, then a stack's own row, then its protocol's, then the headers' evidence.
+    """A person's review comes first, then a stack's own row, then its protocol's, then the pixels and the headers.
 
     Returns the sheets' rules.
     """
@@ -103,6 +103,8 @@ def name_phases(connection: Connection, catalogue: list[Study]) -> dict[str, Pha
                 stack.phase, stack.evidence = phase, "the phase sheet's row for the series"
             elif phase := rules.get(key):
                 stack.phase, stack.evidence = phase, "the phase sheet's row for the protocol"
+            elif stack.reading and "phase" in stack.reading:
+                stack.phase, stack.evidence = Phase(stack.reading["phase"]), stack.reading["evidence"]
             else:
                 stack.phase, stack.evidence = stack.by_headers
     return rules

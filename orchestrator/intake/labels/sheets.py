@@ -1,6 +1,8 @@
 """Joining label sheets to studies."""
 
+import contextlib
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
@@ -10,7 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, select, tuple_
 
 from hepaflow.db.problems import Problem
-from hepaflow.db.queries import LIVE_OUTLINES, TRUSTED
+from hepaflow.db.queries import LIVE_OUTLINES, trusted
 from hepaflow.db.rows import batches, digest
 from hepaflow.db.tables import labels, lesions, markings, outlines, patients, reviews, stacks, studies
 from hepaflow.orchestrator.intake.labels.clinical import store_clinical
@@ -90,11 +92,22 @@ class _Studies:
         return InputError("label-unmatched", f"No study has {ids}.", "Compare it with `hepaflow export stacks`.")
 
 
+def labelled_studies(connection: Connection, sheets: Iterable[list[Row]], days: int) -> set[int]:
+    """Those that have a label, or that a row of the sheets names."""
+    known, found = _Studies(connection, days), set(connection.scalars(select(labels.c.study_id)))
+    for rows in sheets:
+        order = day_first(row["date"] for row in rows)
+        for row in rows:
+            with contextlib.suppress(InputError):  # `store_sheets` makes it a problem.
+                found.update(study.id for study in known.of(row, order))
+    return found
+
+
 def store_sheets(connection: Connection, sheets: list[list[Row]], targets: list[Target], days: int) -> Labelling:
     """The sheets are in the order given. A later one speaks for every id that it answers for."""
     known, result = _Studies(connection, days), Labelling([], Counter())
     drawn: dict[int, set[str]] = defaultdict(set)
-    query = select(lesions.c.study_id, lesions.c.code).where(~lesions.c.automatic | TRUSTED)
+    query = select(lesions.c.study_id, lesions.c.code).where(~lesions.c.automatic | trusted(connection))
     for study_id, code in connection.execute(
         query.where(lesions.c.id.in_(select(outlines.c.lesion_id).select_from(LIVE_OUTLINES)))
     ):

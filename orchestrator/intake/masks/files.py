@@ -20,7 +20,7 @@ from hepaflow.orchestrator.intake.archive.phase_rules import SERIES_COLUMNS
 from hepaflow.orchestrator.intake.sources import Source, absolute, remembered
 from hepaflow.orchestrator.intake.tables import cells
 from hepaflow.orchestrator.intake.tables.sheets import Columns, Row
-from hepaflow.workers import fingerprints
+from hepaflow.workers import fingerprints, versions
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.tasks import SURVEY, Survey
 
@@ -115,7 +115,7 @@ def plan_surveys(connection: Connection, dispatcher: Dispatcher, masks: list[Mas
     for mask in masks:
         wanted = sorted({str(cells.segment(row)) for row in mask.rows if row["segment"]})
         payload = Survey(source=mask.source.id, path=mask.path, segments=wanted, organs=False)
-        plans.append(jobs.Plan(digest("survey", payload, mask.stamp), payload))
+        plans.append(jobs.Plan(digest("survey", versions.SURVEY, payload, mask.stamp), payload))
     ids = dispatcher.plan(connection, SURVEY, plans)
     jobs.supersede(connection, SURVEY.name, ids, ~tables.jobs.c.payload["organs"].as_boolean())
     for mask, job_id in zip(masks, ids, strict=True):

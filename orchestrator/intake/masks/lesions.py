@@ -12,6 +12,7 @@ import numpy as np
 from hepaflow.db.problems import Problem
 from hepaflow.orchestrator.intake.archive.catalogue import Stack, Study
 from hepaflow.orchestrator.intake.masks.placing import Drawn
+from hepaflow.workers.imaging.geometry import Array
 from hepaflow.workers.imaging.phases import CLEAREST_FIRST, MODELLED, Phase
 
 _BREATH = 25.0
@@ -23,6 +24,10 @@ _SUFFIX = re.compile(r"(\.seg)?\.(nii(\.gz)?|nrrd|mha|dcm)$", re.IGNORECASE)
 class DrawnLesion:
     drawn: list[Drawn]
     code: str = ""
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.drawn[0].mask is None
 
 
 @dataclass
@@ -38,6 +43,8 @@ def arrange(study: Study, drawn: list[Drawn]) -> Arrangement:
     result, by_pass = Arrangement(), defaultdict(list)
     for each in drawn:
         by_pass[each.stack.pass_number].append(each)
+    if not any(each.mask for each in drawn):  # A segmenter gives each tumour once, and its code comes with its place.
+        return Arrangement([DrawnLesion([each]) for each in drawn])
     for _, members in sorted(by_pass.items()):
         latest = max(map(_precedence, members))
         kept = {
@@ -76,14 +83,19 @@ def _join(study: Study, regions: list[Drawn], result: Arrangement) -> None:
 
 def _alike(region: Drawn, lesion: DrawnLesion) -> bool:
     first = lesion.drawn[0]
-    return (region.lesion_id or region.segment.name or None) == (first.lesion_id or first.segment.name)
+    names = (region.lesion_id or region.segment.name or None), (first.lesion_id or first.segment.name)
+    return names[0] == names[1] and region.segment.part == first.segment.part
 
 
 def _may_be_one(region: Drawn, lesion: DrawnLesion) -> bool:
     first = lesion.drawn[0]
     if region.lesion_id or first.lesion_id:
         return region.lesion_id == first.lesion_id
-    one, other = np.array(region.segment.bounds), np.array(first.segment.bounds)
+    return is_within_a_breath(np.array(region.segment.bounds), np.array(first.segment.bounds))
+
+
+def is_within_a_breath(one: Array, other: Array) -> bool:
+    """Whether two boxes, each as its lowest and highest corner, may be one lesion in two passes."""
     small, large = sorted(float(np.ptp(bounds, axis=0).max()) for bounds in (one, other))
     return large < 2.5 * small and bool(np.linalg.norm(one.mean(axis=0) - other.mean(axis=0)) < max(_BREATH, small / 2))
 
@@ -96,7 +108,8 @@ def _name(lesions: list[DrawnLesion]) -> None:
             return (drawn.lesion_id or drawn.segment.name,) * 2
         name = PurePosixPath(drawn.mask.path).name or drawn.mask.full_path.name
         short = drawn.segment.name or _SUFFIX.sub("", name)
-        return short, f"{drawn.mask.path}#{drawn.segment.number}"
+        part = f" part {drawn.segment.part}" if drawn.segment.part else ""
+        return short + part, f"{drawn.mask.path}#{drawn.segment.number}{part}"
 
     taken = Counter(codes(lesion.drawn[0])[0] for lesion in lesions)
     used: Counter[str] = Counter()
@@ -122,10 +135,10 @@ def sightings(study: Study, lesion: DrawnLesion) -> Iterator[tuple[Stack, Drawn]
     clearest = min(lesion.drawn, key=lambda each: CLEAREST_FIRST.index(each.stack.phase))
     yield from (pair for pair in own.items() if pair[0].phase is Phase.UNKNOWN)
 
-    def rank(stack: Stack) -> tuple[bool, bool, int]:
+    def rank(stack: Stack) -> tuple[bool, bool, bool, int]:
         # Of two arterial passes the later shows an HCC better. Of other phases the first is the usual one.
         order = -stack.pass_number if stack.phase is Phase.ARTERIAL else stack.pass_number
-        return stack not in own, not stack.grid.contains(clearest.segment.bounds, reach=1).all(), order
+        return stack not in own, not stack.grid.contains(clearest.segment.bounds, reach=1).all(), stack.is_early, order
 
     for phase in MODELLED:
         if stacks := [stack for stack in study.stacks if stack.phase is phase]:

@@ -9,25 +9,27 @@ from sqlalchemy import Connection, select
 from hepaflow.db.enums import USED
 from hepaflow.db.problems import Problem
 from hepaflow.db.rows import batches, mark_missing, sync, update_by_id
-from hepaflow.db.tables import lesions, outlines, stacks
+from hepaflow.db.tables import outlines, stacks
 from hepaflow.orchestrator.intake.archive.catalogue import Study
+from hepaflow.orchestrator.intake.masks.identity import lapsed_corrections, store_lesions
 from hepaflow.orchestrator.intake.masks.lesions import DrawnLesion, arrange, choose_reconstructions, sightings
 from hepaflow.orchestrator.intake.masks.placing import Placing
 from hepaflow.workers.imaging.phases import Phase
 
 
-def store_outlines(connection: Connection, catalogue: list[Study], placing: Placing) -> None:
-    """Adds to the problems and outcomes of `placing`."""
+def store_outlines(connection: Connection, catalogue: list[Study], placing: Placing) -> list[Problem]:
+    """Adds to the outcomes of `placing`."""
     by_study = defaultdict(list)
     for drawn in placing.drawn:
         by_study[drawn.stack.study].append(drawn)
     found: list[tuple[Study, DrawnLesion]] = []
-    explained = {problem.study_id for problem in placing.problems}
+    problems, lesions_of = list[Problem](), dict[int, list[DrawnLesion]]()
     for study in catalogue:
         arrangement = arrange(study, by_study[study])
         choose_reconstructions(study, arrangement.lesions)
         found += [(study, lesion) for lesion in arrangement.lesions]
-        placing.problems += [*arrangement.problems, *_needs(study, bool(by_study[study]) or study.id in explained)]
+        problems += arrangement.problems
+        lesions_of |= {study.id: arrangement.lesions} if arrangement.lesions else {}
         placing.outcomes |= {drawn.mask: "superseded" for drawn in arrangement.superseded if drawn.mask}
     placing.outcomes |= {drawn.mask: USED for _, lesion in found for drawn in lesion.drawn if drawn.mask}
 
@@ -35,13 +37,13 @@ def store_outlines(connection: Connection, catalogue: list[Study], placing: Plac
     update_by_id(
         connection, stacks, {stack.id: {"phase": stack.phase, "evidence": stack.evidence} for stack in renamed}
     )
-    ids = []
+    ids, lesion_ids = [], store_lesions(connection, lesions_of)
     for batch in batches(found):
-        rows = [{"study_id": study.id, "code": each.code, "automatic": not each.drawn[0].mask} for study, each in batch]
-        numbered = zip(sync(connection, lesions, ["study_id", "code"], rows), batch, strict=True)
+        numbered = ((lesion_ids[lesion], (study, lesion)) for study, lesion in batch)
         ids += sync(connection, outlines, ["lesion_id", "stack_id"], list(_outline_rows(numbered)))
     of_archives = outlines.c.stack_id.in_(select(stacks.c.id).where(stacks.c.facts.is_not(None)))
     mark_missing(connection, outlines, of_archives, ids)
+    return [*problems, *lapsed_corrections(connection)]
 
 
 def _outline_rows(found: Iterable[tuple[int, tuple[Study, DrawnLesion]]]) -> Iterator[dict[str, Any]]:
@@ -59,12 +61,23 @@ def _outline_rows(found: Iterable[tuple[int, tuple[Study, DrawnLesion]]]) -> Ite
             }
 
 
-def _needs(study: Study, has_mask: bool) -> Iterator[Problem]:
-    subject = f"study {study.id}"
-    if unnamed := sorted({stack.pass_number for stack in study.stacks if stack.phase is Phase.UNKNOWN}):
-        reason = f"Nothing names the phase of pass {', '.join(map(str, unnamed))} of protocol {study.protocol}."
-        remedy = "Fill in the sheet from `hepaflow export protocols`, and give it back with --phases."
-        yield Problem(subject, "phase-unknown", reason, remedy, study.id)
-    if not has_mask:
-        remedy = "Give one with --masks, or set `segmenter` and name the study's phases."
-        yield Problem(subject, "needs-mask", "The study needs a lesion mask.", remedy, study.id)
+def needs(
+    catalogue: list[Study], placing: Placing, pending: set[Study], segmented: set[Study], obstacle: str | None
+) -> Iterator[Problem]:
+    """`pending` studies have a job to come. `obstacle` is what keeps the segmenter from the others, if anything."""
+    explained = {problem.study_id for problem in placing.problems} | {each.stack.study.id for each in placing.drawn}
+    for study in catalogue:
+        subject = f"study {study.id}"
+        if study in pending:
+            reason = "Its phases or its lesions have yet to be found. Studies with masks or labels go first."
+            yield Problem(subject, "waiting", reason, "Let the run go on, or start it again.", study.id)
+            continue
+        if unnamed := sorted({stack.pass_number for stack in study.stacks if stack.phase is Phase.UNKNOWN}):
+            reason = f"Nothing names the phase of pass {', '.join(map(str, unnamed))} of protocol {study.protocol}."
+            remedy = "Fill in the sheet from `hepaflow export protocols`, and give it back with --phases."
+            yield Problem(subject, "phase-unknown", reason, remedy, study.id)
+        if study.id not in explained and study not in segmented:
+            remedy = (
+                f"Give one with --masks. {obstacle or 'The segmenter needs a pass with contrast and a named phase.'}"
+            )
+            yield Problem(subject, "needs-mask", "The study needs a lesion mask.", remedy, study.id)

@@ -22,13 +22,18 @@ from hepaflow.workers.imaging.segments import References, lesions_among, named, 
 
 @dataclass(frozen=True, slots=True)
 class Surveyed:
-    """A segment as its survey found it. An organ's region is stored only if a table names it."""
+    """A segment as its survey found it. An organ's region is stored only if a table names it.
+
+    If it holds several separate tumours, `parts` has the stored region of each. A `part` counts from 1.
+    """
 
     number: int
     name: str
     role: Role
     artifact: str = ""
     bounds: list[list[float]] = field(default_factory=list)
+    parts: list[dict[str, Any]] = field(default_factory=list)
+    part: int = 0
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -53,6 +58,9 @@ def place(surveyed: Iterable[tuple[MaskFile, Any]], matcher: Matcher, label: int
     result, organs = Placing(), list[Problem]()
     for mask, survey in surveyed:
         result.outcomes[mask] = "mask-unread"
+        if survey and survey.get("is_own") and not mask.rows:  # Or an automatic mask would pass for a person's.
+            result.outcomes[mask] = "own-result"
+            continue
         rows: list[Row | None] = [*mask.rows] or [None]
         for row in rows if survey else ():
             stack, segments = None, []
@@ -62,7 +70,9 @@ def place(surveyed: Iterable[tuple[MaskFile, Any]], matcher: Matcher, label: int
                 segments = _segments(survey, None if row else matcher.without_ids(mask.path))
                 stack = _stack(mask, row, survey, segments, matcher)
                 for segment in _lesions(segments, row, label):
-                    result.drawn.append(Drawn(stack, segment, mask, row["lesion_id"] if row else ""))
+                    lesion_id = row["lesion_id"] if row else ""  # With one, the user says that it is one lesion.
+                    parts = [replace(segment, **own, part=n) for n, own in enumerate(segment.parts, 1) if not lesion_id]
+                    result.drawn += (Drawn(stack, each, mask, lesion_id) for each in parts or [segment])
                     result.outcomes[mask] = USED
             except InputError as error:
                 organ = stack and not row and all(each.role is Role.OTHER for each in segments)
