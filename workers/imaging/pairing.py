@@ -1,7 +1,7 @@
 """Which outlines in a study's venous and arterial pass are the same tumour, and which of the two to keep."""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -15,9 +15,16 @@ _SLACK = 8.0
 _SHARED = 0.25
 _ARTERIAL_LEAD = 1.1
 """An arterial outline must be so much larger to be preferred: a tumour's edge is usually clearer in the venous pass."""
-_LEAST_ARTERIAL = 0.5
-"""In millilitres: a ball 10 mm across. Smaller spots in the arterial pass alone are mostly vessels and shunts."""
+_VEIN, _GALLBLADDER = 1.0, 65.0
+"""In millilitres: the most that the network is expected to mark of either."""
 _MOST_POINTS = 2000
+
+
+class PassOutlines(NamedTuple):
+    """The liver includes the lesions."""
+
+    liver: Outline
+    lesions: list[Outline]
 
 
 def millilitres(outline: Outline) -> float:
@@ -43,13 +50,14 @@ def liver_shift(start: Outline, end: Outline) -> Array:
     return np.asarray(lows[1] - lows[0] + steps[::-1] * _STEP)
 
 
-def each_once(venous: Sequence[Outline], arterial: Sequence[Outline], shift: Array) -> list[tuple[int, Outline]]:
-    """The outlines to keep, with 0 for venous and 1 for arterial. `shift` takes the arterial liver onto the venous.
+def each_once(venous: PassOutlines, arterial: PassOutlines) -> list[tuple[int, Outline]]:
+    """The lesions to keep, with 0 for venous and 1 for arterial.
 
     The network errs by leaving parts of a tumour out, so the larger of two outlines is the better.
     """
-    candidates = [(0, each) for each in venous]
-    candidates += [(1, each) for each in arterial if millilitres(each) >= _LEAST_ARTERIAL]
+    shift = liver_shift(arterial.liver, venous.liver)
+    candidates = [(0, each) for each in venous.lesions]
+    candidates += [(1, each) for each in arterial.lesions if _credible(each.moved(shift), venous.liver)]
     candidates.sort(key=lambda each: -millilitres(each[1]) / (_ARTERIAL_LEAD if each[0] else 1))
     kept: list[tuple[int, Outline]] = []
     for index, outline in candidates:
@@ -57,6 +65,12 @@ def each_once(venous: Sequence[Outline], arterial: Sequence[Outline], shift: Arr
         if not any(_covers(larger, points) for other, larger in kept if other != index):
             kept.append((index, outline))
     return kept
+
+
+def _credible(arterial: Outline, venous_liver: Outline) -> bool:
+    """Before the liver enhances, its veins are as dark as a lesion, and its mask may take in the gallbladder."""
+    volume = millilitres(arterial)
+    return volume > _GALLBLADDER or (volume > _VEIN and _holds(venous_liver, _points(arterial)).mean() > 0.5)
 
 
 def _covers(outline: Outline, points: Array) -> bool:

@@ -17,7 +17,8 @@ _VOXEL = SPACING**3 / 1000
 """In millilitres."""
 _LEAST_VOLUME, _MOST_VOLUME, _LEAST_LUNG = 400, 7000, 40
 """In millilitres."""
-_LEAST_LENGTH, _LEAST_WIDTH, _NEAR_DOME = 60, 215, 90
+_LEAST_WIDTH, _NEAR_DOME = 215, 90
+_EXTENTS = ("long", 60, 2500), ("deep", 100, 1000), ("wide", _LEAST_WIDTH, 1000)
 """In millimetres."""
 _DENSITIES, _LUNG = (-30, 220), (-950, -500)
 """In HU. Bowel gas is darker than lung."""
@@ -55,12 +56,13 @@ def no_liver(why: str) -> InputError:
 
 
 def check_extent(grid: Grid) -> None:
-    """Spares the network a scan that is too small to hold a liver."""
-    length, _, width = np.multiply(grid.shape, grid.spacing)
-    if length < _LEAST_LENGTH:
-        raise no_liver(f"the scan is {length:.0f} mm long, and a liver needs at least {_LEAST_LENGTH}")
-    if width < _LEAST_WIDTH:
-        raise no_liver(f"the scan is {width:.0f} mm wide, and an adult's trunk needs at least {_LEAST_WIDTH}")
+    """Spares the network a scan whose size alone rules a liver out."""
+    extents = np.multiply(grid.shape, grid.spacing)
+    for extent, (word, least, most) in zip(extents, _EXTENTS, strict=True):
+        if extent < least:
+            raise no_liver(f"the scan is {extent:.0f} mm {word}, and a scan of an adult's liver needs at least {least}")
+        if extent > most:
+            raise no_liver(f"by its header the scan is {extent:,.0f} mm {word}, and the limit is {most:,}")
 
 
 def resembles_liver(candidate: Candidate) -> bool:

@@ -23,7 +23,7 @@ def radius_of(inside: Array, spacing: Sequence[float]) -> float:
     return float((np.count_nonzero(inside) * math.prod(spacing) * 3 / (4 * math.pi)) ** (1 / 3))
 
 
-def distances_to(inside: Array, spacing: Sequence[float]) -> Array:
+def distances_to(inside: Array, spacing: Sequence[float] | Array) -> Array:
     return np.asarray(ndimage.distance_transform_edt(~inside, spacing))
 
 

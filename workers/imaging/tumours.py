@@ -22,8 +22,8 @@ MOST_LESIONS = 100
 
 _MARKED = 0.1
 """Nearly all of the network's answers are close to 0 or 1. Those between lie at a tumour's edge."""
-_LEAST_VOXELS = 90
-"""A ball 8 mm across."""
+_LEAST_PIECE, _LEAST_TUMOUR = 90, 175
+"""In voxels: balls 8 and 10 mm across. A smaller lesion has too few voxels for a texture."""
 _FLUID = 25
 """In HU."""
 _LEAST_CONTRAST = 10
@@ -60,13 +60,13 @@ def tumours_in(view: LiverView) -> list[Mask]:
     waiting = {
         number: boxes[number]
         for number in by_size
-        if sizes[number] >= _LEAST_VOXELS and _is_tumour(view, boxes[number], pieces[boxes[number]] == number)
+        if sizes[number] >= _LEAST_PIECE and _is_tumour(view, boxes[number], pieces[boxes[number]] == number)
     }
     free = view.searched.copy()
     tumours: list[Mask] = []
     while waiting and len(tumours) < MOST_LESIONS:
         box, solid = _gathered(view, pieces, waiting, free)
-        if np.count_nonzero(solid) >= _LEAST_VOXELS and (mask := Mask.around(solid, [part.start for part in box])):
+        if np.count_nonzero(solid) >= _LEAST_TUMOUR and (mask := Mask.around(solid, [part.start for part in box])):
             free[box] &= ~ndimage.binary_dilation(solid, _NEIGHBOURS)
             tumours.append(mask)
     return tumours

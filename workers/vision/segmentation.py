@@ -12,7 +12,7 @@ from hepaflow.workers.imaging import livers, tumours
 from hepaflow.workers.imaging.geometry import Array, Grid, Volume, bounding_box, grown, shifted
 from hepaflow.workers.imaging.lattices import box_on, hounsfield_on, outline_on, respaced, values_on
 from hepaflow.workers.imaging.masks import Mask, Outline
-from hepaflow.workers.imaging.pairing import each_once, liver_shift, millilitres
+from hepaflow.workers.imaging.pairing import PassOutlines, each_once, millilitres
 from hepaflow.workers.imaging.plausibility import Candidate, check_extent, check_liver, no_liver, resembles_liver
 from hepaflow.workers.imaging.shapes import largest, without_holes
 from hepaflow.workers.vision.unets import LIVER_VIEW, Network, lesion_probability, liver_probability, networks_in
@@ -40,27 +40,27 @@ def find_liver(volume: Volume, weights: Path) -> Outline:
 
 def segment_study(volumes: Sequence[Volume], weights: Path) -> Findings:
     """From the clearest pass, usually the venous, and optionally the arterial. Raises as `find_liver` for the first."""
-    liver, outlines = _segment_pass(volumes[0], weights)
-    lesions, fault = [(0, outline) for outline in outlines], None
+    clearest = _segment_pass(volumes[0], weights)
+    lesions, fault = [(0, outline) for outline in clearest.lesions], None
     if len(volumes) > 1:
         try:
-            arterial_liver, arterial = _segment_pass(volumes[1], weights)
+            arterial = _segment_pass(volumes[1], weights)
         except InputError as error:
             fault = error.with_traceback(None)  # Its frames hold the scan.
         else:
-            lesions = each_once(outlines, arterial, liver_shift(arterial_liver, liver))
+            lesions = each_once(clearest, arterial)
     lesions.sort(key=lambda lesion: -millilitres(lesion[1]))
-    return Findings(liver, lesions[: tumours.MOST_LESIONS], fault)
+    return Findings(clearest.liver, lesions[: tumours.MOST_LESIONS], fault)
 
 
-def _segment_pass(volume: Volume, weights: Path) -> tuple[Outline, list[Outline]]:
+def _segment_pass(volume: Volume, weights: Path) -> PassOutlines:
     networks = networks_in(weights)
     liver = _liver(volume, networks.liver)
     grid, view = _liver_view(volume.along(livers.AXES), liver, networks.lesions)
     outlines = [outline_on(mask.inside, grid.crop(mask.box), volume.grid) for mask in tumours.tumours_in(view)]
     # On thick slices, a small lesion may lie between two of them, and a thin part may come loose.
     lesions = [_in_one_piece(outline) for outline in outlines if outline]
-    return _joined([_liver_outline(liver, volume.grid), *lesions]), lesions
+    return PassOutlines(_joined([_liver_outline(liver, volume.grid), *lesions]), lesions)
 
 
 def _liver(volume: Volume, network: Network) -> Candidate:

@@ -5,7 +5,7 @@ planes at a time, and normalises them while they are in the processor's cache.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -66,13 +66,15 @@ def slabs(shape: Sequence[int], device: torch.device, multiple: int = 1) -> Iter
     return (slice(start, stop) for start, stop in pairwise(ends))
 
 
+def _empty(shape: Sequence[int], device: torch.device) -> Tensor:
+    if device.type == "cpu":  # NumPy asks for huge pages, which spares most of the faults.
+        return torch.from_numpy(np.empty(shape, np.int16)).view(STORED)
+    return torch.empty(shape, dtype=STORED, device=device)
+
+
 def assembled(planes: Callable[[slice], Tensor], shape: Sequence[int], layer: Layer, multiple: int = 1) -> Tensor:
     """The output of `layer`, of which `planes` makes one slab at a time."""
-    size = *shape[:3], len(layer.bias)
-    if layer.bias.is_cpu:  # NumPy asks for huge pages, which spares most of the faults.
-        whole = torch.from_numpy(np.empty(size, np.int16)).view(STORED)
-    else:
-        whole = layer.bias.new_empty(size, dtype=STORED)
+    whole = _empty((*shape[:3], len(layer.bias)), layer.bias.device)
     for slab in slabs(shape, whole.device, multiple):
         whole[slab] = planes(slab)
     return whole
@@ -104,7 +106,12 @@ def centre(features: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def pooled(features: Tensor, by: int) -> Tensor:
-    return functional.max_pool3d(features[None].movedim(-1, 1), by)[0].movedim(0, -1)
+    """The largest of each cube. max_pool3d would also make indices, four times as large as its answer."""
+    out = _empty((*(size // by for size in features.shape[:3]), features.shape[3]), features.device)
+    out.copy_(features[::by, ::by, ::by])
+    for z, y, x in product(range(by), repeat=3):
+        torch.maximum(out, features[z::by, y::by, x::by], out=out)
+    return out
 
 
 def doubled(features: Tensor) -> Tensor:

@@ -150,12 +150,12 @@ def _first_level(
     first, second, shortcut = network["down0.first"], network["down0.second"], network.get("down0.shortcut")
     # The lesion network, which alone has shortcuts, does not pad its convolutions. So its features lose a rim.
     rims = (1, 2, 2) if shortcut else (0, 0, 0)
-    box = tuple(
-        slice(
-            rim + (start - 2 - rim) // pooling * pooling, rim + math.ceil((start + size + 2 - rim) / pooling) * pooling
-        )
+    # The image changes the features up to two voxels beyond itself. These are the pooling's cells that hold them.
+    cells = [
+        slice((start - 2 - rim) // pooling, math.ceil((start + size + 2 - rim) / pooling))
         for start, size, rim in zip(corner, image.shape[:3], rims, strict=True)
-    )
+    ]
+    box = [slice(rim + pooling * part.start, rim + pooling * part.stop) for part, rim in zip(cells, rims, strict=True)]
     shape = [part.stop - part.start for part in box]
     needed = tuple(slice(part.start - reach, part.stop + reach) for part, reach in zip(box, (1, 2, 2), strict=True))
     image = placed(image, corner, image.new_zeros(1), needed)
@@ -171,10 +171,8 @@ def _first_level(
 
     features = assembled(lambda planes: outer(inner[widened(planes, 2)], image[widened(planes, 2)]), shape, second)
     background = outer(first.bias.to(STORED).expand(3, 3, 3, -1), image.new_zeros(1, 1, 1, 1)).flatten().to(STORED)
-    coarse = torch.cat([pooled(features[planes], pooling) for planes in slabs(shape, image.device, pooling)])
-    coarse_corner = [(part.start - rim) // pooling for part, rim in zip(box, rims, strict=True)]
     coarse_window = [slice(0, (size - 2 * rim) // pooling) for size, rim in zip(window, rims, strict=True)]
-    whole = placed(coarse, coarse_corner, background, coarse_window)
+    whole = placed(pooled(features, pooling), [part.start for part in cells], background, coarse_window)
     return _Embedded(features, [part.start for part in box], background), whole
 
 
@@ -249,10 +247,12 @@ def _rising_pair(network: Network, name: str, skip: Tensor, coarse: Tensor) -> T
     inner = assembled(inner_planes, (depth - 2, height - 2, width - 2), first, multiple=2)
     of_inner = Moments.of(inner)
 
-    def outer_planes(planes: slice) -> Tensor:
+    # Each slab of the output is smaller than the slab of `inner` that it comes from, and so can take its memory.
+    shape = [depth - 2, height - 4, width - 4, len(second.bias)]
+    outer = inner.flatten()[: math.prod(shape)].view(shape)
+    for planes in slabs(shape, outer.device, multiple=2):
         out = convolved(activated(inner[planes], of_inner), second)
         out += convolved(skip[planes.start + 1 : planes.stop + 1, 2:-2, 2:-2], shortcut_of_skip)
         lower = convolved(coarse[planes.start // 2 : planes.stop // 2 + 1, 1:-1, 1:-1], shortcut_of_coarse)
-        return out.add_(doubled(lower)[1:-1])
-
-    return assembled(outer_planes, (depth - 2, height - 4, width - 4), second, multiple=2)
+        outer[planes] = out.add_(doubled(lower)[1:-1])
+    return outer
