@@ -23,6 +23,7 @@ def segment(image: Path, out: Path, weights: Path | None) -> None:
     IMAGE is NIfTI, NRRD, MHA, or a folder that holds one DICOM series. No workspace is needed.
     """
     gc.disable()  # The process is short, and collecting during torch's import would slow it.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # On a busy machine, threads that spin take twice as long.
     from hepaflow.workers.vision.catalogue import check_torch
 
     _check_mask_path(out, image)
