@@ -29,7 +29,7 @@ benchmark: .cache/peers/ready
 	servers="$$(tests/fetch-programs.sh)" && PATH="$$PATH:$$servers" .cache/peers/bin/python -m benchmarks $(ONLY)
 
 benchmark-networks: .venv/tools
-	for name in cnn detector demo; do $(BIN)/python -m benchmarks.$$name || exit 1; done
+	for name in cnn detector demo segmenter; do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 .venv/product: pyproject.toml
 	$(PYTHON) -m venv .venv

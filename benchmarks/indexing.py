@@ -21,7 +21,9 @@ def read_headers(folder):
 def run(archive, workspace, peaks, fresh):
     if fresh:
         shutil.rmtree(workspace, ignore_errors=True)
-    peaks.append(int(command("python", "-c", RUN, "run", archive, "--slots", 2, "--workspace", workspace)().stdout))
+    arguments = "run", archive, "--slots", 2, "--workspace", workspace
+    indexed = command("python", "-c", RUN, *arguments, HEPAFLOW_SEGMENTER="none", HEPAFLOW_PHASES_FROM_PIXELS="false")
+    peaks.append(int(indexed().stdout))
 
 
 def main():

@@ -117,6 +117,18 @@ def test_from_dicom_without_masks_to_a_model_and_scores(cluster, tmp_path):
     assert cluster.export("predictions") == scores
 
 
+def test_an_arterial_pass_that_cannot_be_searched_is_a_problem(hepaflow, tmp_path):
+    scan = livers.abdomen(2, lesions=[])
+    write_series(tmp_path / "archive/v", scan.voxels, scan.grid, PatientID="P", SeriesDescription="venous")
+    part = np.s_[:27, :, :]
+    tags = {"PatientID": "P", "SeriesDescription": "arterial", "SeriesNumber": 2}
+    write_series(tmp_path / "archive/a", scan.voxels[part], scan.grid.crop(part), **tags)
+    hepaflow("run", tmp_path / "archive", segmenter="builtin")
+    reasons = {row["code"]: row["reason"] for row in hepaflow.export("problems")}
+    assert reasons.keys() == {"no-lesion-found", "arterial-not-segmented"}
+    assert "liver" in reasons["arterial-not-segmented"].partition(". ")[2]
+
+
 def test_a_new_detector_looks_only_in_and_around_the_liver(hepaflow, tmp_path):
     for number in range(4):
         scan, duct = livers.abdomen(number), livers.ellipsoid((-30, -30, 10), (9, 5, 6))

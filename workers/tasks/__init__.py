@@ -70,13 +70,15 @@ class FindLiver(Segment):
 class Segmentation(TypedDict):
     """Each lesion is a stored region, with the `stack` that it is on if that is not the job's.
 
-    The built-in segmenter adds the `liver`'s artifact, and the content of the stack that it is `liver_in`. A command's
-    mask `has_liver` if 1 is the liver and 2 the lesions. `only_ones` is its volume in mm³ if it holds 1 alone.
+    The built-in segmenter adds the `liver`'s artifact, and the content of the stack that it is `liver_in`. If it
+    could not use the arterial pass, `arterial_fault` says why. A command's mask `has_liver` if 1 is the liver and 2 the
+    lesions. `only_ones` is its volume in mm³ if it holds 1 alone.
     """
 
     lesions: list[dict[str, Any]]
     liver: NotRequired[Artifact]
     liver_in: NotRequired[str]
+    arterial_fault: NotRequired[str]
     has_liver: NotRequired[bool]
     only_ones: NotRequired[float]
 

@@ -22,4 +22,7 @@ def run(site: Installation, job: Job[FindLesions]) -> ResultWriter[Segmentation]
         raise min(faults, key=lambda fault: fault.code == "no-liver")
     lesions = [stored_region(site, outline) | {"stack": ids[n]} for n, outline in found.lesions]
     liver = stored_region(site, found.liver)["artifact"]
-    return lambda _: Segmentation(lesions=lesions, liver=liver, liver_in=stacks[0].content)
+    result = Segmentation(lesions=lesions, liver=liver, liver_in=stacks[0].content)
+    if found.arterial_fault:
+        result["arterial_fault"] = found.arterial_fault.reason
+    return lambda _: result

@@ -94,6 +94,10 @@ def add_automatic(found: Mapping[Study, tuple[Plan[Any], Segmentation]], placing
             why = "segment-unclear", reason, "Have it write 2 for lesions, or give the mask with --masks."
         if why:
             placing.problems.append(Problem(f"study {study.id}", *why, study.id))
+        if fault := result.get("arterial_fault"):
+            reason = f"The segmenter did not look for lesions in the arterial pass. {fault}"
+            remedy = "If only that pass shows a lesion, give its mask with --masks."
+            placing.problems.append(Problem(f"study {study.id}", "arterial-not-segmented", reason, remedy, study.id))
         for number, region in enumerate([] if why else result["lesions"], 1):
             segment = Surveyed(number, "", Role.LESION, region["artifact"], region["bounds"])
             placing.drawn.append(Drawn(stacks[region.get("stack") or plan.payload["stack"]], segment))
