@@ -32,6 +32,10 @@ class Hepaflow(contextlib.ExitStack):
     def set(self, **settings):
         self.env |= _variables(settings)
 
+    def define(self, text):
+        self.workspace.mkdir(exist_ok=True)
+        (self.workspace / "hepaflow.toml").write_text(text)
+
     def unset(self, *names):
         for name in names:
             del self.env[f"HEPAFLOW_{name.upper()}"]

@@ -158,6 +158,22 @@ def test_correcting_labels_and_masks_and_rolling_a_model_back(hepaflow, browser,
     assert (page.faults, "SECRET" in hepaflow.workspace.with_name("web.log").read_text()) == ([], False)
 
 
+def test_correcting_a_target_of_the_user_s_own(hepaflow, browser, tmp_path):
+    rows = [row | {"MVI": row["diagnosis"], "split": "train"} for row in write_cohort(tmp_path, 24, contrast=100)]
+    hepaflow.define('[targets.mvi]\ncolumn = "MVI"')
+    hepaflow("run", manifest := write_table(tmp_path / "m.csv", rows))
+    page = log_in(browser, serve(hepaflow), *new_user(hepaflow))
+    page.goto("/studies/2")
+    expect(page.get_by_text("Log-odds of mvi")).to_be_visible()
+    correct(hepaflow, page, "Not mvi")
+    page.screenshot(path=tmp_path / "study.png", full_page=True)
+    hepaflow("run", manifest)
+    assert [(row["diagnosis"], row["mvi"]) for row in hepaflow.export("lesions")[1:4:2]] == [("1", "0"), ("1", "1")]
+    assert [(row["topic"], row["value"]) for row in hepaflow.export("reviews")] == [("mvi", "no")]
+    correct(hepaflow, page, "Back to the sheet")
+    assert (hepaflow.export("lesions")[1]["mvi"], page.faults) == ("1", [])
+
+
 def test_an_automatic_mask_is_learned_from_once_accepted_and_until_it_changes(hepaflow, browser, tmp_path):
     lesion = write_study(tmp_path / "archive", "P1", descriptions=[f"{each} {HOSTILE}" for each in NAMED])[1][1]
     hepaflow.set(learn_from="reviewed")

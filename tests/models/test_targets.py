@@ -14,11 +14,6 @@ from tests.public import DATA
 from tests.users import Hepaflow, write_table
 
 
-def define(hepaflow, text):
-    hepaflow.workspace.mkdir(exist_ok=True)
-    (hepaflow.workspace / "hepaflow.toml").write_text(text)
-
-
 @pytest.mark.public_data
 def test_a_second_target_is_learned_from_the_stored_features(hepaflow, tmp_path):
     with (DATA / "lidc-nodules/manifest.csv").open() as file:
@@ -27,7 +22,7 @@ def test_a_second_target_is_learned_from_the_stored_features(hepaflow, tmp_path)
     first, features = hepaflow.export("predictions"), hepaflow.export("features")
     dense = {(row["patient_id"], row["lesion_id"]): float(row["original_firstorder_Mean"]) > -300 for row in features}
     write_table(manifest, [row | {"Solid": dense[row["patient_id"], row["lesion_id"]]} for row in rows])
-    define(hepaflow, '[targets.solid]\ncolumn = "Solid"')
+    hepaflow.define('[targets.solid]\ncolumn = "Solid"')
     assert "solid, by radiomics and LSR (single): scores 720 lesions" in hepaflow("nightly").stderr
     assert hepaflow.jobs()["extract", "done"] == 720
     assert by_version(hepaflow, "task", "standing", "validated") == {
@@ -48,7 +43,7 @@ def test_a_target_has_its_own_words_and_keeps_its_models_while_it_is_removed(hep
     table = (
         '[targets.grade]\ncolumn = "Edmondson grade"\npositive = [3, 4]\nnegative = [1, 2]\nexclude = ["not graded"]'
     )
-    define(hepaflow, table)
+    hepaflow.define(table)
     give(hepaflow, rows)
     assert [row["grade"] for row in hepaflow.export("lesions")[:4]] == ["", "", "0", "1"]
     assert [(row["code"], "[targets.grade]" in row["remedy"]) for row in hepaflow.export("problems")] == [
@@ -60,12 +55,12 @@ def test_a_target_has_its_own_words_and_keeps_its_models_while_it_is_removed(hep
     hepaflow("models", "export", "--target", "grade", "--out", tmp_path / "models")
     elsewhere = Hepaflow(tmp_path / "elsewhere")
     assert "Add [targets.grade]" in elsewhere("models", "import", tmp_path / "models", ok=False).stderr
-    define(hepaflow, "")
+    hepaflow.define("")
     give(hepaflow, rows)
     assert hepaflow.export("predictions") == [row for row in both if row["task"] == "hcc"]
-    define(hepaflow, table + '\nlevel = "study"')
+    hepaflow.define(table + '\nlevel = "study"')
     assert "needs another name" in hepaflow("nightly", ok=False).stderr
-    define(hepaflow, table)
+    hepaflow.define(table)
     assert "no job was needed" in give(hepaflow, rows)
     assert hepaflow.export("predictions") == both
 
@@ -74,7 +69,7 @@ def test_a_study_s_largest_lesion_stands_for_it(hepaflow, tmp_path):
     rows = [row | {"lesion_id": "a"} for row in write_patients(tmp_path, range(64), {"venous": 50})]
     (other,) = write_patients(tmp_path, [65], {"venous": 50})
     rows.append(other | {"patient_id": "P000", "lesion_id": "b", "split": "train"})
-    define(hepaflow, '[targets.recurrence]\nlevel = "study"')
+    hepaflow.define('[targets.recurrence]\nlevel = "study"')
     give(hepaflow, [row | {"recurrence": row["diagnosis"] if row["lesion_id"] == "a" else ""} for row in rows])
     scores = [row for row in hepaflow.export("predictions") if row["task"] == "recurrence"]
     assert (len(scores), {row["lesion_id"] for row in scores}) == (64, {""})
@@ -88,7 +83,7 @@ def test_a_study_s_largest_lesion_stands_for_it(hepaflow, tmp_path):
 
 def test_a_sheet_may_hold_one_target_alone(hepaflow, tmp_path):
     write_mask(tmp_path / "masks/P1.nii.gz", write_study(tmp_path / "archive", "P1", descriptions=["venous"])[0][1])
-    define(hepaflow, '[targets.mvi]\ncolumn = "MVI"')
+    hepaflow.define('[targets.mvi]\ncolumn = "MVI"')
     for name, cells in ("a", {"diagnosis": "HCC"}), ("b", {"mvi": "Present"}):
         sheet = write_table(tmp_path / f"{name}.csv", [{"patient_id": "P1", **cells}])
         hepaflow("run", tmp_path / "archive", "--masks", tmp_path / "masks", "--labels", sheet)
@@ -96,7 +91,7 @@ def test_a_sheet_may_hold_one_target_alone(hepaflow, tmp_path):
     write_table(sheet, [{"patient_id": "P1", "mvi": ""}])
     hepaflow("nightly")
     assert [(row["diagnosis"], row["mvi"]) for row in hepaflow.export("lesions")] == [("1", "")]
-    define(hepaflow, "")
+    hepaflow.define("")
     hepaflow("run", tmp_path / "archive")
     assert "mvi" not in hepaflow.export("lesions")[0]
 
@@ -112,7 +107,7 @@ def test_a_sheet_may_hold_one_target_alone(hepaflow, tmp_path):
     ],
 )
 def test_a_faulty_definition_is_refused(hepaflow, text, words):
-    define(hepaflow, text)
+    hepaflow.define(text)
     assert words in hepaflow("status", ok=False).stderr
 
 
