@@ -12,6 +12,7 @@ from hepaflow.orchestrator.intake.request import Request
 from hepaflow.orchestrator.progress import counted, say
 from hepaflow.orchestrator.report import write_report
 from hepaflow.orchestrator.runs.pipeline import Pipeline
+from hepaflow.orchestrator.settings import Settings
 from hepaflow.workers.radiomics.recipe import Recipe
 from hepaflow.workers.tasks import FIND_LESIONS, READ_PHASES, SEGMENT
 
@@ -28,7 +29,7 @@ def work_off(
     while waiting and takes_on(len(waiting)):
         report = write_report(pipeline.site, pipeline.review(), pipeline.settings.report_file)
         with pipeline.site.engine.connect() as connection:
-            seconds = _seconds_for_each(connection, pipeline.settings.slot_count) * len(waiting)
+            seconds = _seconds_for_each(connection, pipeline.settings) * len(waiting)
         time = f", which will take about {timedelta(seconds=round(seconds))}" if seconds else ""
         say(
             f"{counted(len(waiting), 'study has', 'studies have')} yet to be read{time}. The results so far are in "
@@ -41,16 +42,16 @@ def work_off(
     return notes
 
 
-def _seconds_for_each(connection: Connection, own_slots: int) -> float:
-    """At the pace of the latest such jobs, on the slots that there are. 0 if none has been done yet."""
-    alive, seconds = nodes.alive(connection), 0.0
-    for task in READ_PHASES, SEGMENT, FIND_LESIONS:
-        took = select((jobs.c.finished_at - jobs.c.started_at).label("seconds")).filter_by(
-            kind=task.name, state=State.DONE
+def _seconds_for_each(connection: Connection, settings: Settings) -> float:
+    """At the pace of the latest such jobs, on the slots that there are. 0 until the slowest kind has been timed."""
+    alive, seconds = nodes.alive(connection), []
+    segmenting = [] if settings.segmenter == [] else [SEGMENT if settings.segmenter_command else FIND_LESIONS]
+    for task in READ_PHASES, *segmenting:
+        took = select((jobs.c.finished_at - jobs.c.started_at).label("seconds"))
+        latest = (
+            took.filter_by(kind=task.name, state=State.DONE).order_by(jobs.c.id.desc()).limit(_TIMED_JOBS).subquery()
         )
-        latest = took.order_by(jobs.c.id.desc()).limit(_TIMED_JOBS).subquery()
-        slots = sum(node.slots for node in alive if node.role == task.queue) or (
-            own_slots if task.queue == "cpu" else 1
-        )
-        seconds += (connection.scalar(select(func.avg(latest.c.seconds))) or 0) / slots
-    return seconds
+        own_slots = settings.slot_count if task.queue == "cpu" else 1
+        slots = sum(node.slots for node in alive if node.role == task.queue) or own_slots
+        seconds.append((connection.scalar(select(func.avg(latest.c.seconds))) or 0) / slots)
+    return sum(seconds) if seconds[-1] else 0
