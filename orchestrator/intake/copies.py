@@ -19,7 +19,7 @@ COPIED = SourceKind.LABELS, SourceKind.PHASES
 
 
 def keep_copy(connection: Connection, source: Source, rows: list[Row], targets: list[Target]) -> None:
-    new = [[row.place, row.cells, without_identities(row)] for row in rows]
+    new = [[row.place, row.cells, others] for row, others in zip(rows, without_identities(rows), strict=True)]
     if new != (old := setting(connection, _name(source))):
         if source.kind is SourceKind.LABELS:
             withdraw_emptied(connection, _rows(old), rows, targets)
