@@ -12,7 +12,7 @@ from hepaflow.db.rows import set_setting, setting
 if TYPE_CHECKING:
     from alembic.config import Config
 
-REVISION = "0006"
+REVISION = "0007"
 """The newest migration. Knowing it spares every command the import of Alembic."""
 
 

@@ -155,7 +155,7 @@ stacks = Table(
     _needed("phase", Text),
     Column("evidence", Text),
     Column("series_uid", Text),
-    Column("acquisition", Integer),
+    Column("acquisition", Id),
     Column("description", Text),
     Column("slices", Integer),
     Column("thickness", Double),

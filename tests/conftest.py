@@ -33,6 +33,14 @@ def hepaflow(tmp_path):
         yield command
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either(request, hepaflow):
+    """The command, on each database."""
+    if request.param == "postgresql":
+        hepaflow.set(database_url=request.getfixturevalue("postgresql").new_database())
+    return hepaflow
+
+
 @pytest.fixture
 def redis():
     with Redis() as server:

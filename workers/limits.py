@@ -8,6 +8,8 @@ from hepaflow.workers.errors import InputError
 
 MAX_FILE_BYTES = 8 << 30
 MAX_DEFLATED_BYTES = 1 << 30
+MAX_PATH_BYTES = 2000
+"""Within a source. PostgreSQL indexes no text of over 2,700 bytes."""
 MAX_PARAMS_BYTES = 1 << 20
 MAX_VOXELS = 1 << 31
 MAX_TABLE_BYTES = 1 << 30

@@ -51,6 +51,7 @@ def write(table: "Export", out: Path | None) -> None:
     from hepaflow.orchestrator.export.writers import write_csv, write_file
 
     if out is None:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         write_csv(table, sys.stdout)
     else:
         write_file(table, out)

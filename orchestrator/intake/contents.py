@@ -9,7 +9,7 @@ from hepaflow.db.rows import batches, sync, upsert
 from hepaflow.db.tables import files, folders
 from hepaflow.workers import fingerprints
 from hepaflow.workers.errors import InputError
-from hepaflow.workers.limits import MAX_FILE_BYTES
+from hepaflow.workers.limits import MAX_FILE_BYTES, MAX_PATH_BYTES
 
 _DETACHED = (".mhd", ".nhdr", ".hdr", ".img")
 
@@ -27,6 +27,8 @@ def contents(site: Installation, source_id: int, paths: set[str]) -> dict[str, s
         path = site.local(root / name)
         if path.suffix.lower() in _DETACHED:
             return InputError("unreadable", "keeps its voxels in a second file.", "Save it as NIfTI, NRRD or MHA.")
+        if len(name.encode()) > MAX_PATH_BYTES:
+            return InputError("too-large", f"has a path of over {MAX_PATH_BYTES:,} bytes.", "Shorten it.")
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 return InputError(

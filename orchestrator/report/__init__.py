@@ -15,7 +15,7 @@ def write_report(site: Installation, cohort: Cohort, path: Path) -> Path:
     """The store keeps the latest. If that tells these same facts, nothing is drawn again."""
     with site.engine.connect() as connection:
         facts = gather(connection, site.store, cohort)
-    mark = digest(facts, Path(__file__).with_name("report.html").read_text())
+    mark = digest(facts, Path(__file__).with_name("report.html").read_text("utf-8"))
     if not (kept := site.store.report).is_file() or mark.encode() not in kept.read_bytes():
         from jinja2 import Environment, PackageLoader, StrictUndefined
 

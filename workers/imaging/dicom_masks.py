@@ -9,6 +9,7 @@ import pydicom
 
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.contours import Contours
+from hepaflow.workers.imaging.elements import BoundedFile
 from hepaflow.workers.imaging.geometry import Array, Grid
 from hepaflow.workers.imaging.headers import frame_getter, numbers, parsing
 from hepaflow.workers.imaging.labelmaps import not_labels
@@ -22,8 +23,8 @@ _CONTOUR_DATA = 0x30060050
 
 
 def dicom_mask(path: Path) -> Drawing:
-    with parsing():
-        dataset = pydicom.dcmread(path, force=True)
+    with parsing(), BoundedFile(path) as file:
+        dataset = pydicom.dcmread(file, force=True)
         return _structure_set(dataset) if dataset.Modality == "RTSTRUCT" else _segmentation(dataset)
 
 

@@ -4,9 +4,11 @@ pydicom builds an object for every element, and for every item of every sequence
 indexing an archive. This only finds the bytes of the few that are wanted, and leaves their meaning to pydicom.
 """
 
+import io
 import os
 import zlib
 from collections.abc import Container
+from pathlib import Path
 from struct import Struct
 
 from hepaflow.workers.errors import InputError
@@ -29,6 +31,17 @@ _explicit, _length = Struct("<HH2sH").unpack_from, Struct("<L").unpack_from
 
 class CutOffError(Exception):
     """The file ends inside an element. The argument is what was found before."""
+
+
+class BoundedFile(io.BufferedReader):
+    """For pydicom, which otherwise takes as much memory as a corrupt length asks for."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(str(path)))
+        self._size = os.fstat(self.fileno()).st_size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, self._size))
 
 
 def walk(descriptor: int, size: int, wanted: Container[int]) -> dict[int, bytes] | None:

@@ -1,6 +1,7 @@
 """Opening images and masks, given as paths or as SimpleITK images."""
 
 import re
+import tempfile
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -17,6 +18,8 @@ from hepaflow.workers.imaging.segments import Drawing, References, Region, empty
 from hepaflow.workers.limits import check_bytes, check_voxels
 
 Source = sitk.Image | str | PathLike[str]
+
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def open_volume(source: Source) -> Volume:
@@ -87,6 +90,14 @@ def _read(path: Path, what: str) -> sitk.Image:
     if not path.exists():
         raise InputError(f"{what}-missing", f"The {what} file does not exist.", "Correct its path.")
     check_bytes(path, f"{what} file")
+    if _ESCAPED_BYTE.search(str(path)):  # ITK aborts the process at a path whose bytes are not UTF-8.
+        with tempfile.TemporaryDirectory() as folder:
+            (link := Path(folder, _ESCAPED_BYTE.sub("_", path.name))).symlink_to(path.absolute())
+            return _read_by_itk(link, what)
+    return _read_by_itk(path, what)
+
+
+def _read_by_itk(path: Path, what: str) -> sitk.Image:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     try:

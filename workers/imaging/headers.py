@@ -18,7 +18,7 @@ from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag
 
 from hepaflow.workers.errors import InputError
-from hepaflow.workers.imaging.elements import PIXEL_DATA, CutOffError, walk
+from hepaflow.workers.imaging.elements import PIXEL_DATA, BoundedFile, CutOffError, walk
 from hepaflow.workers.limits import check_bytes, check_voxels
 
 logging.getLogger("pydicom").propagate = False  # It logs the values that it dislikes, and those may be identifiers.
@@ -167,7 +167,8 @@ def _shared(values: tuple[bytes | None, ...]) -> Header:
 @parsing()
 def _parsed(path: Path, has_pixels: bool | None) -> tuple[Header, list[Frame]]:
     check_bytes(path, "DICOM file")
-    dataset = pydicom.dcmread(path, force=True, stop_before_pixels=has_pixels is not None, defer_size=4096)
+    with BoundedFile(path) as file:
+        dataset = pydicom.dcmread(file, force=True, stop_before_pixels=has_pixels is not None, defer_size=4096)
     header = _header(_getter(dataset))
     header = replace(header, sop_class=header.sop_class or dataset.file_meta.get("MediaStorageSOPClassUID", ""))
     if not (has_pixels or PIXEL_DATA in dataset):
@@ -264,6 +265,8 @@ def numbers(text: str) -> tuple[float, ...]:
 
 
 def _whole(text: str) -> int | None:
+    if text and not abs(float(text)) < 1 << 63:
+        raise ValueError("not a plausible number")
     return int(float(text)) if text else None
 
 

@@ -15,6 +15,9 @@ from hepaflow.workers.imaging.slicer import own_tags
 
 _MOST_LABELS = 200
 
+_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}
+"""SimpleITK escapes the bytes of a header that are not UTF-8."""
+
 
 def label_map(image: sitk.Image) -> Drawing:
     grid, voxels, layers = Grid.of(image), sitk.GetArrayViewFromImage(image), image.GetNumberOfComponentsPerPixel()
@@ -60,7 +63,7 @@ def _slicer_names(image: sitk.Image) -> dict[tuple[int, int], tuple[str, Role]]:
 
     def field(index: int, name: str, default: object = "") -> str:
         key = f"Segment{index}_{name}"
-        return str(image.GetMetaData(key) if image.HasMetaDataKey(key) else default).strip()
+        return str(image.GetMetaData(key) if image.HasMetaDataKey(key) else default).translate(_AS_LATIN_1).strip()
 
     found = {}
     for index in itertools.takewhile(lambda index: field(index, "Name"), itertools.count()):

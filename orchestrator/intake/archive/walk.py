@@ -9,6 +9,7 @@ from zlib import crc32
 
 from hepaflow.db.paths import disk_name, joined, stored_name
 from hepaflow.workers.fingerprints import stamp_of
+from hepaflow.workers.limits import MAX_PATH_BYTES
 
 
 class Folder(NamedTuple):
@@ -26,6 +27,9 @@ def walk(root: Path, without: Collection[Path]) -> Iterator[Folder]:
     waiting = deque([""])
     while waiting:
         path, inner = waiting.popleft(), list[tuple[str, bool]]()
+        if len(path.encode()) > MAX_PATH_BYTES:
+            yield Folder(f"{path[:200]}…{crc32(path.encode()):x}", 0, "", f"Its path has over {MAX_PATH_BYTES:,} bytes")
+            continue
         try:
             if (identity := _identity(full := root / disk_name(path))) in seen:
                 continue

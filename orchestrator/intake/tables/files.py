@@ -80,7 +80,7 @@ def _in_utf8(path: Path) -> bytes:
     text = min(fits, key=lambda fit: fit.encoding != "utf_8", default=None)
     if text is None:
         raise unreadable(path, "is not text", "Save it as CSV in UTF-8, or as .xlsx.")
-    return str(text).encode()
+    return str(text).replace("\0", "").encode()  # Database exports pad text with NUL, which PostgreSQL cannot store.
 
 
 def _gunzipped(path: Path) -> bytes:
@@ -130,7 +130,7 @@ def _worksheet(rows: Iterable[list[Any]], first_column: int, merged: Iterable[An
 
 def _text(cell: object) -> str:
     if isinstance(cell, str):
-        return cell
+        return cell.replace("\0", "")
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     if isinstance(cell, datetime):
