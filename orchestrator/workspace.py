@@ -9,17 +9,17 @@ from hepaflow.db.installation import Installation
 from hepaflow.orchestrator.settings import Settings
 from hepaflow.workers import versions
 
-_DATABASE = "hepaflow.sqlite"
+DATABASE = "hepaflow.sqlite"
 
 
 def exists(settings: Settings) -> bool:
-    return bool(settings.database_url) or (settings.workspace / _DATABASE).exists()
+    return bool(settings.database_url) or (settings.workspace / DATABASE).exists()
 
 
 def site_of(settings: Settings) -> Installation:
     if not exists(settings):
         raise SetupError(f"{settings.workspace} holds no workspace. Start with `hepaflow run`, or give --workspace.")
-    file = str(settings.workspace / _DATABASE).replace("%", "%25").replace("?", "%3F")
+    file = str(settings.workspace / DATABASE).replace("%", "%25").replace("?", "%3F")
     store = (settings.store or settings.workspace / "store").absolute()
     shared = settings.model_dump(
         include={"roots", "segmenter_seconds", "job_seconds", "job_gigabytes", "pacs"}, exclude_none=True
@@ -37,7 +37,7 @@ def open_site(settings: Settings, create: bool = False, migrate: bool = True) ->
     if create:
         make_private(settings.workspace)
         if not exists(settings):
-            (settings.workspace / _DATABASE).touch(mode=0o600)
+            (settings.workspace / DATABASE).touch(mode=0o600)
     site = site_of(settings)
     with site.engine.connect() as connection:
         if not (migrate and (create or not settings.database_url)) and (not create or schema.revision(connection)):

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from hepaflow.db.errors import SetupError
-from hepaflow.orchestrator.cli import jobs, models, networks, services, users, work  # noqa: F401 (each adds its commands)
+from hepaflow.orchestrator.cli import jobs, models, networks, services, users, work, workspace  # noqa: F401 (each adds its commands)
 from hepaflow.orchestrator.cli.common import cli
 from hepaflow.workers.errors import InputError
 
