@@ -42,7 +42,6 @@ class Installation:
     for_worker: bool = False
 
     def __post_init__(self) -> None:
-        self._sources: dict[int, Any] = {}
         self.opened: set[int] = set()
         """The sources whose roots were asked for."""
 
@@ -104,10 +103,9 @@ class Installation:
             )
 
     def _source(self, source_id: int) -> Any:
-        if source_id not in self._sources:
-            with self.engine.connect() as connection:
-                self._sources[source_id] = connection.execute(sources.select().where(sources.c.id == source_id)).one()
-        return self._sources[source_id]
+        """Read anew each time, since a source may move while a worker runs."""
+        with self.engine.connect() as connection:
+            return connection.execute(sources.select().where(sources.c.id == source_id)).one()
 
 
 def _has_content(path: Path) -> bool:

@@ -8,6 +8,8 @@ from hepaflow.db.enums import MaskVerdict, ModelStatus, SourceKind
 from hepaflow.db.rows import setting
 from hepaflow.db.tables import (
     features,
+    files,
+    headers,
     lesions,
     markings,
     models,
@@ -26,6 +28,9 @@ LIVE_FEATURES = LIVE_OUTLINES.join(features, features.c.job_id == outlines.c.job
 REJECTED = lesions.c.verdict.is_not_distinct_from(MaskVerdict.REJECTED)
 EARLY = func.coalesce(stacks.c.reading["early"].as_boolean(), False)
 """The stack is an arterial pass that is too early to show an HCC."""
+
+HAS_FILES = select(files.c.id).join(headers).where(headers.c.study_key == studies.c.key, ~files.c.missing).exists()
+"""Some archive still holds a file of the study."""
 
 SCANNED = sources.c.kind.in_([SourceKind.ARCHIVE, SourceKind.MASKS])
 

@@ -40,15 +40,15 @@ def _stacks(folder):
     slices = []
     for file in filter(lambda path: path.is_file(), folder.rglob("*")):
         header, frames = read_header(file) or (None, [])
-        slices += [Slice(str(file.relative_to(folder)), header, frame) for frame in frames]
-    usable = [stack for stack, grid in sort_study(slices, folder, {}).stacks if isinstance(grid, Grid)]
+        slices += [Slice(str(file), header, frame) for frame in frames]
+    usable = [stack for stack, grid in sort_study(slices, {}).stacks if isinstance(grid, Grid)]
     return [scan.stacks[0] for scan in passes_of(usable)]
 
 
 def passes_in(folder):
     """The volumes, of which nothing is decoded yet, and the times."""
     stacks = _stacks(folder)
-    return [volume_of(describe(stack, stack.grid()), folder) for stack in stacks], [stack.time for stack in stacks]
+    return [volume_of(describe(stack, stack.grid())) for stack in stacks], [stack.time for stack in stacks]
 
 
 def labels_of(study):

@@ -13,6 +13,14 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}"
 
 
+def present_stamp(file: str | Path) -> str | None:
+    """None if the file cannot be reached."""
+    try:
+        return stamp_of(os.stat(file))  # noqa: PTH116 (a Path for each of a million files is slow)
+    except OSError:
+        return None
+
+
 def stamp(path: Path) -> str:
     """Changes with the content, and needs no file to be opened."""
     stamps = "/".join(f"{file.name}:{stamp_of(file.stat())}" for file in members(path))

@@ -10,7 +10,7 @@ from hepaflow.db.enums import PACKED, SourceKind
 from hepaflow.db.errors import SetupError
 from hepaflow.db.installation import Installation, mirror_of
 from hepaflow.db.paths import disk_name
-from hepaflow.db.tables import stacks
+from hepaflow.db.tables import headers, stacks, studies
 from hepaflow.orchestrator.intake.archive import phase_rules
 from hepaflow.orchestrator.intake.archive.pacs import Query
 from hepaflow.orchestrator.intake.archive.scan import FolderScan, compare
@@ -18,6 +18,7 @@ from hepaflow.orchestrator.intake.copies import COPIED, copy_of, keep_copy
 from hepaflow.orchestrator.intake.labels.sheets import read_labels
 from hepaflow.orchestrator.intake.masks import files as mask_files
 from hepaflow.orchestrator.intake.masks.box_files import holds_boxes, read_boxes
+from hepaflow.orchestrator.intake.moves import recognise
 from hepaflow.orchestrator.intake.sources import (
     Source,
     absolute,
@@ -93,6 +94,10 @@ class Request:
         sheets = {each: _read(each.kind, each.path, targets) for each in given if each.kind in SHEETS}
         return cls(given, sheets, allow_missing, None, queries)
 
+    def following_moves(self, connection: Connection, site: Installation) -> "Request":
+        """With each folder under the name that the workspace knows it by. One that has moved takes its new name."""
+        return replace(self, given=[recognise(connection, site, each) for each in self.given])
+
     @property
     def source(self) -> Source:
         return self.given[0]
@@ -118,7 +123,8 @@ class Request:
         for source in remembered(connection, SourceKind.ARCHIVE, SourceKind.MANIFEST):
             query = select(stacks.c.study_id).where(stacks.c.source_id == source.id, ~stacks.c.missing)
             if any(each.kind is source.kind and each.holds(source) for each in self.given):
-                found.update(connection.scalars(query))
+                copies = select(studies.c.id).join(headers, headers.c.study_key == studies.c.key)
+                found.update(connection.scalars(query.union(copies.where(headers.c.source_id == source.id))))
             elif any(source.holds(each) for each in self.of_kind(SourceKind.ARCHIVE)):
                 rows = connection.execute(query.add_columns(stacks.c.facts["folder"].as_string()))
                 found.update(study for study, folder in rows if self.covers(source.path / disk_name(folder)))

@@ -25,6 +25,7 @@ def preview(settings: Settings, request: Request) -> Iterator[str]:
     )
     schema.upgrade(site.engine, versions.METHODS)
     with site.engine.connect() as connection:
+        request = request.following_moves(connection, site)  # It is never committed.
         if request.source.kind is SourceKind.MANIFEST:
             entries, problems = read_manifest(site, request.source.path, settings.all_targets)
             lesions = counted(len({(entry.study_key, entry.lesion) for entry in entries}), "lesion")

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from hepaflow.db import nodes, runs, tables
+from hepaflow.db.connection import exclusive
 from hepaflow.db.enums import Command, SourceKind, State
 from hepaflow.db.errors import SetupError
 from hepaflow.db.queries import LIVE_FEATURES, champions, has_boxes
@@ -37,6 +38,8 @@ def run(settings: Settings, request: Request) -> None:
         from hepaflow.workers.radiomics.reference import check_installed
 
         check_installed()
+    with exclusive(site.engine) as connection:
+        request = request.following_moves(connection, site)
     with conducted(settings, site, begin_run(site, Command.RUN, orders_of(settings, request, recipe))) as pipeline:
         try:
             pipeline.dispatcher.with_retry(partial(_run, pipeline, request, recipe))
@@ -156,6 +159,12 @@ def _gave_something(connection: Connection, given: Source) -> bool:
     if given.kind is SourceKind.BOXES:
         return has_boxes(connection)
     ids = [source.id for source in remembered(connection, given.kind) if source.holds(given)]
-    query = select(stacks.c.id).where(stacks.c.source_id.in_(ids), ~stacks.c.missing).limit(1)
-    found = connection.scalar(query.select_from(LIVE_FEATURES) if given.kind is SourceKind.MANIFEST else query)
-    return found is not None
+    query = select(stacks.c.id).where(~stacks.c.missing).limit(1)
+    if given.kind is SourceKind.MANIFEST:
+        query = query.select_from(LIVE_FEATURES).where(stacks.c.source_id.in_(ids))
+    else:
+        copies = select(tables.headers.c.study_key).join(tables.files).where(~tables.files.c.missing)
+        query = query.join(tables.studies).where(
+            tables.studies.c.key.in_(copies.where(tables.headers.c.source_id.in_(ids)))
+        )
+    return connection.scalar(query) is not None

@@ -70,6 +70,14 @@ def test_corrections_replace_and_omissions_keep(give):
     assert give("accession,lesion_id,diagnosis\nA5,second,1\nA5,first,0\nA3,,1\n", "more.csv") == ("--11001", {})
 
 
+def test_a_label_whose_mistyped_id_was_corrected_is_pointed_out(give, hepaflow):
+    give("patient_id,diagnosis\nP1,1\n")
+    assert give("patient_id,diagnosis\nP10,1\n")[0] == "---11--"
+    assert [row["patient_id"] for row in hepaflow.export("problems") if row["code"] == "label-row-gone"] == ["P1"]
+    assert give("patient_id,diagnosis\nP10,1\nP1,unknown\n")[0] == "----1--"
+    assert "label-row-gone" not in hepaflow.problems()
+
+
 def test_a_correction_outlasts_its_sheet_and_an_emptied_cell_takes_a_label_back(give, hepaflow, tmp_path):
     give("patient_id,diagnosis\nP1,1\nP10,1\n")
     give("accession,diagnosis,bdtt,Name,notes\nA3,0,no,SECRET,SECRET\nA9,0,,,\n", "corrected.csv")

@@ -27,14 +27,14 @@ def describe(stack: Stack, grid: Grid) -> dict[str, Any]:
     }
 
 
-def volume_of(description: dict[str, Any], root: Path) -> Volume:
+def volume_of(description: dict[str, Any]) -> Volume:
     grid, slices, padding = Grid.from_json(description["grid"]), description["slices"], description["padding"]
     whole = all(slope.is_integer() and intercept.is_integer() for _, _, slope, intercept in slices)
 
     @cache
     def stored(z: int) -> Array:
         path, frame, _, _ = slices[z]
-        pixels = decode(root / path, frame)
+        pixels = decode(Path(path), frame)
         if pixels.shape != grid.shape[1:]:
             raise InputError("file-unreadable", "A slice is not of the size in its header.", "Export the series again.")
         return pixels
@@ -52,22 +52,22 @@ def volume_of(description: dict[str, Any], root: Path) -> Volume:
     return Volume(grid, read)
 
 
-def without_copies(slices: Iterable[Slice], root: Path) -> tuple[list[Slice], list[Slice], list[Slice]]:
+def without_copies(slices: Iterable[Slice]) -> tuple[list[Slice], list[Slice], list[Slice]]:
     """The first of each instance; its further copies; and those of the copies whose pixels differ."""
     first: dict[object, Slice] = {}
     copies, differing = [], []
-    for each in sorted(slices, key=lambda each: each.path):
+    for each in slices:
         frame = each.frame
         original = first.setdefault((frame.sop_uid or each.path, frame.number, frame.position), each)
         if original is not each:
             copies.append(each)
-            if not _same_pixels(original, each, root):
+            if not _same_pixels(original, each):
                 differing.append(each)
     return list(first.values()), copies, differing
 
 
-def _same_pixels(one: Slice, other: Slice, root: Path) -> bool:
-    a, b = (decode(root / s.path, s.frame.number) * s.frame.slope + s.frame.intercept for s in (one, other))
+def _same_pixels(one: Slice, other: Slice) -> bool:
+    a, b = (decode(Path(s.path), s.frame.number) * s.frame.slope + s.frame.intercept for s in (one, other))
     return np.array_equal(a, b)
 
 
@@ -79,16 +79,15 @@ def copies_differ() -> InputError:
 
 def open_series(path: Path, what: str) -> Volume:
     """The one stack in a folder, or in a multi-frame file."""
-    root = path if path.is_dir() else path.parent
     series: dict[str, list[Slice]] = defaultdict(list)
     for file in fingerprints.members(path):
         if found := read_header(file):
             header, frames = found
             if header.modality != "SEG":
-                series[header.series_uid] += [Slice(file.name, header, frame) for frame in frames]
+                series[header.series_uid] += [Slice(str(file), header, frame) for frame in frames]
     stacks = []
     for slices in series.values():
-        kept, _, differing = without_copies(slices, root)
+        kept, _, differing = without_copies(slices)
         if differing:
             raise copies_differ()
         stacks += sort_series(kept)[0]
@@ -98,4 +97,4 @@ def open_series(path: Path, what: str) -> Volume:
             f"The {what}'s folder holds {len(stacks)} DICOM stacks of {LEAST_SLICES} or more slices.",
             "Give a folder with one pass of one series, or run on the whole archive.",
         )
-    return volume_of(describe(stacks[0], stacks[0].grid()), root)
+    return volume_of(describe(stacks[0], stacks[0].grid()))

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.geometry import Grid
@@ -35,15 +34,18 @@ class Sorted:
         self.left_out.update((each.path, reason) for each in slices)
 
 
-def sort_study(slices: Iterable[Slice], root: Path, damaged: Mapping[str, InputError]) -> Sorted:
-    """`damaged` has the series of which a file could not be read. None of such a series is used."""
+def sort_study(slices: Iterable[Slice], damaged: Mapping[str, InputError]) -> Sorted:
+    """`damaged` has the series of which a file could not be read. None of such a series is used.
+
+    Of an instance's copies, the first is used.
+    """
     series, result = defaultdict(list), Sorted()
     for each in slices:
         series[series_of(each.header)].append(each)
     for name, members in sorted(series.items()):
         fault = damaged.get(name)
         try:
-            members, copies, differing = without_copies(members, root)
+            members, copies, differing = without_copies(members)
             result.leave_out(copies, "duplicate")
             fault = fault or (copies_differ() if differing else None)
         except InputError as error:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,44 +10,40 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from hepaflow.db import tables
-from hepaflow.db.enums import USED, FileKind
+from hepaflow.db.enums import USED, Split
 from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
-from hepaflow.db.paths import disk_name, joined, stored_name
+from hepaflow.db.paths import joined
 from hepaflow.db.problems import Problem, replace_problems
-from hepaflow.db.rows import digest, mark_missing, sync, update_by_id
-from hepaflow.db.tables import files, folders, headers
+from hepaflow.db.rows import digest, mark_missing, sync, update_by_id, upsert
+from hepaflow.db.tables import files, headers
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.geometry import Grid
-from hepaflow.workers.imaging.headers import Frame, Header
+from hepaflow.workers.imaging.headers import Header
 from hepaflow.workers.imaging.passes import Pass, passes_of
 from hepaflow.workers.imaging.series import describe
-from hepaflow.workers.imaging.stacks import Slice, Stack, series_of
+from hepaflow.workers.imaging.stacks import Stack
 from hepaflow.workers.imaging.studies import Sorted, sort_study
 from hepaflow.workers.tasks import Assemble
-
-_FILES = (
-    select(*files.c["id", "name", "stamp", "header_id", "record", "outcome", "kind"], folders.c.path)
-    .join_from(files, folders)
-    .where(~files.c.missing)
-)
+from hepaflow.workers.tasks.study_files import StudyFiles
 
 
 @dataclass(frozen=True)
 class Study:
-    """`changes` has, for each of its headers, the count of changes that this reading has seen."""
-
-    source_id: int
     key: str
-    changes: dict[int, int]
     header: Header
-    files: dict[str, Any]
+    files: StudyFiles
     sorted: Sorted
     passes: list[Pass]
 
+    def stored_path(self, path: str) -> str:
+        """Relative to the file's source."""
+        row = self.files.readable[path]
+        return joined(row.path, row.name)
+
 
 def run(site: Installation, job: Job[Assemble]) -> ResultWriter[None]:
-    studies = [_read(site, job.payload["source"], key) for key in job.payload["studies"]]
+    studies = [_read(site, key) for key in job.payload["studies"]]
     stacks = [list(_stack_rows(study)) for study in studies]
 
     def store(connection: Connection) -> None:
@@ -57,24 +53,14 @@ def run(site: Installation, job: Job[Assemble]) -> ResultWriter[None]:
     return store
 
 
-def _read(site: Installation, source_id: int, key: str) -> Study:
-    with site.engine.connect() as connection:
-        found = connection.execute(headers.select().filter_by(source_id=source_id, study_key=key)).all()
-        shared = {row.id: Header.from_json(row.fields) for row in found}
-        rows: Sequence[Any] = connection.execute(_FILES.where(files.c.header_id.in_(shared))).all()
-    slices, damaged, by_path = [], {}, dict[str, Any]()
-    for row in rows:
-        _, name, _, header_id, record, outcome, kind, folder = row
-        if kind == FileKind.FAULT:
-            damaged[series_of(shared[header_id])] = InputError(outcome, *record)
-            continue
-        by_path[path := disk_name(joined(folder, name))] = row
-        slices += [Slice(path, shared[header_id], Frame(a, b, tuple(c), *rest)) for a, b, c, *rest in record]
-    result = sort_study(slices, site.root(source_id), damaged)
+def _read(site: Installation, key: str) -> Study:
+    found = StudyFiles.of(site, key)
+    result = sort_study(found.slices(without=(gone := found.gone_copies())), found.damaged())
+    result.left_out |= dict.fromkeys(gone, "duplicate")
     # A stack that cannot be used still counts as a pass, so that the others keep their numbers and their protocol.
     passes = passes_of([stack for stack, _ in result.stacks])
-    header = passes[0].stacks[0].header if passes else shared[min(shared)]
-    return Study(source_id, key, {row.id: row.changes for row in found}, header, by_path, result, passes)
+    header = passes[0].stacks[0].header if passes else next(iter(found.headers.values()))
+    return Study(key, header, found, result, passes)
 
 
 def _stack_rows(study: Study) -> Iterator[dict[str, Any]]:
@@ -86,8 +72,11 @@ def _stack_rows(study: Study) -> Iterator[dict[str, Any]]:
             if not isinstance(grid := grids[id(stack)], Grid):
                 continue
             location, header = describe(stack, grid), stack.header
+            copies = [study.files.readable[each.path] for each in stack.slices]
             for each in location["slices"]:
-                each[0] = stored_name(each[0])
+                each[0] = study.stored_path(each[0])
+            if len(set(source_ids := [each.source_id for each in copies])) > 1:
+                location["sources"] = source_ids
             location["sop_uids"] = [each.frame.sop_uid for each in stack.slices]
             facts = {
                 "grid": asdict(grid),
@@ -102,9 +91,9 @@ def _stack_rows(study: Study) -> Iterator[dict[str, Any]]:
             }
             yield {
                 "key": digest(stack.reconstruction, acquisitions[id(stack)]),
-                "source_id": study.source_id,
+                "source_id": source_ids[0],
                 "location": location,
-                "content": digest(study.source_id, location, [study.files[each.path].stamp for each in stack.slices]),
+                "content": digest(source_ids[0], location, [each.stamp for each in copies]),
                 "phase": scan.phase,
                 "series_uid": header.series_uid,
                 "acquisition": acquisitions[id(stack)],
@@ -130,10 +119,16 @@ def _acquisitions(stacks: list[Stack]) -> dict[int, int | None]:
 
 
 def _store(connection: Connection, study: Study, stack_rows: list[dict[str, Any]]) -> None:
+    update_by_id(connection, headers, {key: {"changes_sorted": count} for key, count in study.files.changes.items()})
+    former_patient = connection.scalar(select(tables.studies.c.patient_id).filter_by(key=study.key))
+    if not (former_patient or study.files.readable or study.files.faulty):
+        return
     header = study.header
     # A patient without an id is never merged with another.
     patient_key = digest("id", header.patient_id) if header.patient_id else digest("study", study.key)
     (patient_id,) = sync(connection, tables.patients, ["key"], [{"key": patient_key, "code": header.patient_id}])
+    if former_patient and former_patient != patient_id:
+        _carry_split(connection, former_patient, patient_id)
     date = re.fullmatch(r"(\d{4})\D?(\d\d)\D?(\d\d)", header.date)
     row = {
         "key": study.key,
@@ -148,21 +143,32 @@ def _store(connection: Connection, study: Study, stack_rows: list[dict[str, Any]
     (study_id,) = sync(connection, tables.studies, ["key"], [row])
     stacks = tables.stacks
     ids = sync(connection, stacks, ["study_id", "key"], [row | {"study_id": study_id} for row in stack_rows])
-    mark_missing(connection, stacks, (stacks.c.study_id == study_id) & (stacks.c.source_id == study.source_id), ids)
+    mark_missing(connection, stacks, (stacks.c.study_id == study_id) & stacks.c.source_id.in_(study.files.sources), ids)
 
-    outcomes = ((row, study.sorted.left_out.get(path, USED)) for path, row in study.files.items())
+    outcomes = ((row, study.sorted.left_out.get(path, USED)) for path, row in study.files.readable.items())
     update_by_id(connection, files, {row.id: {"outcome": new} for row, new in outcomes if new != row.outcome})
-    update_by_id(connection, headers, {key: {"changes_sorted": count} for key, count in study.changes.items()})
-    replace_problems(connection, f"study {study_id} in {study.source_id}", _problems(study, study_id))
+    for number, source_id in enumerate(sorted(study.files.sources)):
+        replace_problems(connection, f"study {study_id} in {source_id}", () if number else _problems(study, study_id))
+
+
+def _carry_split(connection: Connection, former_patient: int, patient_id: int) -> None:
+    """A study has changed its patient. If their splits differ, the one that is less held out wins.
+
+    Otherwise a model could be tested on what it has learned from.
+    """
+    splits = tables.splits
+    found = connection.scalars(select(splits.c.split).where(splits.c.patient_id.in_([former_patient, patient_id])))
+    if split := min(found, key=[Split.TRAIN, Split.VALIDATION, Split.TEST].index, default=None):
+        upsert(connection, splits, ["patient_id"], [{"patient_id": patient_id, "split": split}])
 
 
 def _problems(study: Study, study_id: int) -> Iterator[Problem]:
     for stack, fault in study.sorted.stacks:
         if isinstance(fault, InputError):
             subject = f"study {study_id}, series {stack.header.series_number}"
-            yield Problem.of(subject, fault, study_id=study_id, file=stored_name(stack.slices[0].path))
-    if study.files and not study.sorted.stacks:
+            yield Problem.of(subject, fault, study_id=study_id, file=study.stored_path(stack.slices[0].path))
+    if study.files.readable and not study.sorted.stacks:
         counts = Counter(study.sorted.left_out.values()).most_common()
         reason = f"No axial CT volume is among its files: {', '.join(f'{n} × {why}' for why, n in counts)}."
-        remedy, file = "Export its axial series, if it has any.", stored_name(min(study.files))
+        remedy, file = "Export its axial series, if it has any.", study.stored_path(min(study.files.readable))
         yield Problem(f"study {study_id}", "no-stack", reason, remedy, study_id, file=file)

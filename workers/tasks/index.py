@@ -12,6 +12,7 @@ from hepaflow.db.jobs import Job, ResultWriter
 from hepaflow.db.paths import disk_name, joined
 from hepaflow.db.rows import digest, insert_new, upsert
 from hepaflow.workers.errors import InputError
+from hepaflow.workers.fingerprints import present_stamp
 from hepaflow.workers.imaging import SUFFIXES
 from hepaflow.workers.imaging.headers import OWN_MODEL, CutOffFileError, Header, read_header
 from hepaflow.workers.tasks import Index
@@ -25,8 +26,16 @@ def run(site: Installation, job: Job[Index]) -> ResultWriter[None]:
     by_header: dict[tuple[Header, str], list[dict[str, Any]]] = {}
     for folder_id, folder, entries in job.payload["folders"]:
         for name, stamp in entries:
-            header, found = _read(f"{root}/{disk_name(joined(folder, name))}", job.payload["masks"])
-            row = {"folder_id": folder_id, "name": name, "stamp": stamp, "header_id": None, "missing": False}
+            path = f"{root}/{disk_name(joined(folder, name))}"
+            # One that has changed since the scan may get its old stamp back, so what is read now must not have it.
+            row = {
+                "folder_id": folder_id,
+                "name": name,
+                "stamp": stamp if present_stamp(path) == stamp else "",
+                "header_id": None,
+                "missing": False,
+            }
+            header, found = _read(path, job.payload["masks"])
             rows.append(row := row | {"kind": None, "record": None} | found)
             if header:
                 # Without a study's UID, only files that lie together are taken for one study.

@@ -60,14 +60,22 @@ def stored_stack(site: Installation, stack_id: int) -> Stored:
 def open_stack(site: Installation, stack: Stored) -> Volume:
     if "slices" not in stack.location:
         return open_volume(stack.path(site))
-    return _indexed_volume(stack, site.root(stack.source_id))
+    return _indexed_volume(stack, slice_files(site, stack))
+
+
+def slice_files(site: Installation, stack: Stored) -> tuple[str, ...]:
+    """Each slice's file on this node. A stack that is pieced together from several sources says which holds each."""
+    slices = stack.location["slices"]
+    source_ids = stack.location.get("sources", [stack.source_id] * len(slices))
+    roots = {source_id: site.root(source_id) for source_id in set(source_ids)}
+    return tuple(f"{roots[source]}/{disk_name(each[0])}" for source, each in zip(source_ids, slices, strict=True))
 
 
 @lru_cache(maxsize=2)
-def _indexed_volume(stack: Stored, root: Path) -> Volume:
+def _indexed_volume(stack: Stored, paths: tuple[str, ...]) -> Volume:
     """A study's jobs follow each other, so its decoded slices are kept for the next."""
-    slices = [[disk_name(path), *rest] for path, *rest in stack.location["slices"]]
-    return volume_of(stack.location | {"slices": slices}, root)
+    slices = [[path, *rest] for path, (_, *rest) in zip(paths, stack.location["slices"], strict=True)]
+    return volume_of(stack.location | {"slices": slices})
 
 
 def open_mask(site: Installation, mask: Stored, recipe: Recipe) -> Region:

@@ -8,7 +8,6 @@ import pydicom
 
 from hepaflow.db.installation import Installation
 from hepaflow.db.jobs import Job, ResultWriter
-from hepaflow.db.paths import disk_name
 from hepaflow.db.tables import outlines
 from hepaflow.workers.errors import InputError
 from hepaflow.workers.imaging.geometry import Grid
@@ -16,7 +15,7 @@ from hepaflow.workers.imaging.headers import parsing
 from hepaflow.workers.pacs.results import Images, Score, ScoredLesion, Search
 from hepaflow.workers.tasks import Send
 from hepaflow.workers.tasks.fetch import with_pacs
-from hepaflow.workers.tasks.inputs import region_of, stored_stack
+from hepaflow.workers.tasks.inputs import region_of, slice_files, stored_stack
 
 
 def run(site: Installation, job: Job[Send]) -> ResultWriter[int]:
@@ -32,14 +31,10 @@ def documents_of(site: Installation, told: dict[str, Any]) -> list[pydicom.Datas
     @cache
     def opened(stack_id: int) -> tuple[Images, Grid]:
         stack = stored_stack(site, stack_id)
-        paths, frames, _, _ = zip(*stack.location["slices"], strict=True)
+        paths, frames = slice_files(site, stack), [each[1] for each in stack.location["slices"]]
         with parsing():
-            root = site.root(stack.source_id)
-            read = {
-                path: pydicom.dcmread(root / disk_name(path), stop_before_pixels=True, force=True)
-                for path in set(paths)
-            }
-        return Images([read[path] for path in paths], list(frames)), Grid.from_json(stack.location["grid"])
+            read = {path: pydicom.dcmread(path, stop_before_pixels=True, force=True) for path in set(paths)}
+        return Images([read[path] for path in paths], frames), Grid.from_json(stack.location["grid"])
 
     lesions = []
     for each in told["lesions"]:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from hepaflow.db import jobs, tables
 from hepaflow.db.enums import FileKind, SourceKind
@@ -18,9 +18,10 @@ from hepaflow.db.problems import Problem, replace_problems
 from hepaflow.db.rows import batches, digest, sync, update_by_id
 from hepaflow.db.tables import files, folders, headers
 from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher
+from hepaflow.orchestrator.intake.archive.corrected_ids import STALE_STUDIES, follow_corrected_ids
 from hepaflow.orchestrator.intake.archive.walk import Folder, entries, walk
 from hepaflow.orchestrator.intake.sources import Source
-from hepaflow.workers.fingerprints import stamp_of
+from hepaflow.workers.fingerprints import present_stamp
 from hepaflow.workers.tasks import ASSEMBLE, INDEX, Assemble, Index
 
 MOST_MISSING = 0.05
@@ -107,15 +108,8 @@ def _to_read(connection: Connection, root: Path, changed: Iterable[tuple[int, Fo
         if unchanged < connection.execute(select(func.count()).where(live)).scalar_one():
             # Changed files are marked too, until they are read again: what they held may have left its study.
             rows = connection.execute(select(*files.c["id", "name", "stamp"]).where(live))
-            for batch in batches([key for key, name, stamp in rows if _stamp(path / disk_name(name)) != stamp]):
+            for batch in batches([key for key, name, stamp in rows if present_stamp(path / disk_name(name)) != stamp]):
                 _mark_gone(connection, files.c.id.in_(batch))
-
-
-def _stamp(path: Path) -> str | None:
-    try:
-        return stamp_of(path.stat())
-    except OSError:
-        return None
 
 
 def _mark_gone(connection: Connection, which: ColumnElement[bool]) -> None:
@@ -153,7 +147,11 @@ def settle(connection: Connection, scan: FolderScan) -> None:
     ]
     problems += (
         Problem(
-            "a folder", "folder-inaccessible", f"It cannot be listed: {fault}.", "Check its permissions.", file=path
+            "a folder",
+            "folder-inaccessible",
+            f"It cannot be listed: {fault}.",
+            "Check its name and permissions.",
+            file=path,
         )
         for path, _, _, fault in scan.changed
         if fault
@@ -162,12 +160,14 @@ def settle(connection: Connection, scan: FolderScan) -> None:
 
 
 def plan_assembly(connection: Connection, dispatcher: Dispatcher, source_ids: Collection[int]) -> list[int]:
-    """For each study of those sources whose files have changed since it was last sorted."""
-    stale = select(headers.c.study_key).where(headers.c.changes != headers.c.changes_sorted)
-    study = headers.c.source_id, headers.c.study_key
-    query = select(*study, func.sum(headers.c.changes)).where(study[0].in_(source_ids), study[1].in_(stale))
+    """For each study of those sources whose files have changed, in any source, since it was last sorted."""
+    follow_corrected_ids(connection)
+    key = headers.c.study_key
+    source = func.min(case((headers.c.source_id.in_(source_ids), headers.c.source_id)))
+    query = select(source.label("source"), key, func.sum(headers.c.changes)).where(key.in_(STALE_STUDIES))
+    query = query.group_by(key).having(source.is_not(None)).order_by("source", key)
     plans = []
-    for source_id, rows in groupby(connection.execute(query.group_by(*study).order_by(*study)), itemgetter(0)):
+    for source_id, rows in groupby(connection.execute(query), itemgetter(0)):
         for batch in batches(((key, int(changes)) for _, key, changes in rows), _STUDIES_PER_JOB):
             payload = Assemble(source=source_id, studies=[key for key, _ in batch])
             plans.append(jobs.Plan(digest("assemble", source_id, batch), payload))

@@ -2,17 +2,17 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, select, tuple_
+from sqlalchemy import Connection, func, select, tuple_
 
 from hepaflow.db.problems import Problem
-from hepaflow.db.queries import LIVE_OUTLINES, trusted
+from hepaflow.db.queries import HAS_FILES, LIVE_OUTLINES, trusted
 from hepaflow.db.rows import batches, digest
 from hepaflow.db.tables import labels, lesions, markings, outlines, patients, reviews, stacks, studies
 from hepaflow.orchestrator.intake.labels.clinical import store_clinical
@@ -53,9 +53,7 @@ class _Studies:
         live = studies.c.id.in_(select(stacks.c.study_id).where(~stacks.c.missing))
         marked = studies.c.id.in_(select(markings.c.study_id).where(~markings.c.missing))
         self._by: dict[tuple[str, str], list[Any]] = defaultdict(list)
-        for study in connection.execute(
-            query.join_from(studies, patients).where(live | marked | studies.c.protocol.is_not(None))
-        ):
+        for study in connection.execute(query.join_from(studies, patients).where(live | marked | HAS_FILES)):
             for column in _IDS:
                 self._by[column, getattr(study, column) or ""].append(study)
         self._without_zeros = {(column, value.lstrip("0")) for column, value in self._by}
@@ -135,6 +133,7 @@ def store_sheets(connection: Connection, sheets: list[list[Row]], targets: list[
         labelling = store_statements(connection, statements, targets)
         result.problems.extend(labelling.problems)
         result.readings.update(labelling.readings)
+    result.problems.extend(_without_rows(connection, sheets, targets))
     matched.update(
         connection.scalars(select(reviews.c.study_id).where(reviews.c.topic.in_([each.topic for each in targets])))
     )
@@ -144,6 +143,17 @@ def store_sheets(connection: Connection, sheets: list[list[Row]], targets: list[
             Problem(f"study {study_id}", "no-label", "No row of a label sheet matches it.", remedy, study_id)
         )
     return result
+
+
+def _without_rows(connection: Connection, sheets: list[list[Row]], targets: list[Target]) -> Iterator[Problem]:
+    """A label outlasts its row. That is wrong where the row's id was mistyped, and has been corrected since."""
+    held, columns = {_origin(row) for rows in sheets for row in rows}, {each.name: each.column for each in targets}
+    from_sheets = func.length(labels.c.origin) == len(digest())  # A manifest's labels have its source's id.
+    for label in connection.execute(labels.select().where(from_sheets, labels.c.task.in_(columns))):
+        if label.origin not in held:
+            reason = f"Its {columns[label.task]} came from a row that no sheet holds any more. It is still used."
+            remedy = "If it is right, put the row back. If it is not, add a row for this study that says unknown."
+            yield Problem(f"study {label.study_id}", "label-row-gone", reason, remedy, label.study_id)
 
 
 def _origin(row: Row) -> str:
