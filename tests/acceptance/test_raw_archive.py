@@ -120,7 +120,7 @@ def test_from_dicom_without_masks_to_a_model_and_scores(cluster, tmp_path):
 def test_an_arterial_pass_that_cannot_be_searched_is_a_problem(hepaflow, tmp_path):
     scan = livers.abdomen(2, lesions=[])
     write_series(tmp_path / "archive/v", scan.voxels, scan.grid, PatientID="P", SeriesDescription="venous")
-    part = np.s_[:27, :, :]
+    part = tuple(slice(0, size) for size in (27, *scan.grid.shape[1:]))
     tags = {"PatientID": "P", "SeriesDescription": "arterial", "SeriesNumber": 2}
     write_series(tmp_path / "archive/a", scan.voxels[part], scan.grid.crop(part), **tags)
     hepaflow("run", tmp_path / "archive", segmenter="builtin")

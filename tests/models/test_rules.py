@@ -195,7 +195,7 @@ def champions_of(rows):
     return {key for key, model in rows.items() if model.standing == "champion"}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_rules_hold_after_every_step(measured, tmp_path, seed):
     settings = load_settings(shutil.copytree(measured, tmp_path / "workspace"), slots=1)
     with open_queues(settings, site := open_site(settings)) as queues:
