@@ -62,6 +62,5 @@ def _move(connection: Connection, old: Path, new: Path) -> None:
         return stored_name(str(new / Path(disk_name(path)).relative_to(old)))
 
     within = (row for row in rows if Path(disk_name(row.root)).is_relative_to(old))
-    changes = {row.id: {"path": moved(row.path), "root": moved(row.root)} for row in within}
-    kinds = {row.id: row.kind for row in rows}
-    update_by_id(connection, sources, {key: x for key, x in changes.items() if (kinds[key], x["path"]) not in taken})
+    free = (row for row in within if (row.kind, moved(row.path)) not in taken)
+    update_by_id(connection, sources, {row.id: {"path": moved(row.path), "root": moved(row.root)} for row in free})

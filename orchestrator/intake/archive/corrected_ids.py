@@ -9,8 +9,8 @@ from hepaflow.db.queries import HAS_FILES
 from hepaflow.db.rows import update_by_id
 from hepaflow.db.tables import files, headers, stacks, studies
 
-STALE_STUDIES = select(headers.c.study_key).where(headers.c.changes != headers.c.changes_sorted)
-"""The keys of those whose files have changed since they were last sorted."""
+STALE = headers.c.changes != headers.c.changes_sorted
+"""The header's files have changed since its study was last sorted."""
 
 
 def follow_corrected_ids(connection: Connection) -> None:
@@ -19,8 +19,7 @@ def follow_corrected_ids(connection: Connection) -> None:
     Some anonymisers give many patients the same UIDs, so the instance must also lie at the same place and have the same
     study date and scanner.
     """
-    new = headers.select().where(headers.c.changes != headers.c.changes_sorted)
-    new = new.where(headers.c.study_key.not_in(select(studies.c.key)))
+    new = headers.select().where(STALE, headers.c.study_key.not_in(select(studies.c.key)))
     if not connection.execute(new.limit(1)).first():
         return
     vanished = select(stacks.c.id, stacks.c.study_id, stacks.c.series_uid, *studies.c["date", "scanner"])

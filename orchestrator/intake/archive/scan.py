@@ -18,7 +18,7 @@ from hepaflow.db.problems import Problem, replace_problems
 from hepaflow.db.rows import batches, digest, sync, update_by_id
 from hepaflow.db.tables import files, folders, headers
 from hepaflow.orchestrator.dispatch.dispatcher import Dispatcher
-from hepaflow.orchestrator.intake.archive.corrected_ids import STALE_STUDIES, follow_corrected_ids
+from hepaflow.orchestrator.intake.archive.corrected_ids import STALE, follow_corrected_ids
 from hepaflow.orchestrator.intake.archive.walk import Folder, entries, walk
 from hepaflow.orchestrator.intake.sources import Source
 from hepaflow.workers.fingerprints import present_stamp
@@ -163,8 +163,9 @@ def plan_assembly(connection: Connection, dispatcher: Dispatcher, source_ids: Co
     """For each study of those sources whose files have changed, in any source, since it was last sorted."""
     follow_corrected_ids(connection)
     key = headers.c.study_key
+    stale = select(key).where(STALE)
     source = func.min(case((headers.c.source_id.in_(source_ids), headers.c.source_id)))
-    query = select(source.label("source"), key, func.sum(headers.c.changes)).where(key.in_(STALE_STUDIES))
+    query = select(source.label("source"), key, func.sum(headers.c.changes)).where(key.in_(stale))
     query = query.group_by(key).having(source.is_not(None)).order_by("source", key)
     plans = []
     for source_id, rows in groupby(connection.execute(query), itemgetter(0)):
